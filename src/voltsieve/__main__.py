@@ -1,0 +1,3 @@
+from voltsieve.cli import main
+
+main()

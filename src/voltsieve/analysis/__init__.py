@@ -1,0 +1,1 @@
+"""Measurements on movies: noise, motion, regions, traces, spikes and scores."""

@@ -1,0 +1,53 @@
+"""The functions that the command line, the plugin and users' scripts all call."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from voltsieve.engine.executor import Executor
+from voltsieve.engine.memory import DEFAULT_MEMORY
+from voltsieve.engine.progress import ProgressCallback
+from voltsieve.io import check_output, open_movie, write_movie
+from voltsieve.methods import find_method
+from voltsieve.movie import Movie
+
+
+def denoise(
+    movie: Any,
+    method: str = "sieve",
+    *,
+    device: str = "auto",
+    memory: int | str = DEFAULT_MEMORY,
+    seed: int = 0,
+    progress: bool | ProgressCallback = False,
+    **options: Any,
+) -> Movie:
+    """Denoise a movie, a path or a (t, y, x) array; `options` are the method's own.
+
+    The result is a lazy float32 movie with the input's frames and units. Slice it, or pass it to
+    `np.asarray` or `save`.
+    """
+    chosen = find_method(method)
+    executor = Executor(memory=memory, device=device, seed=seed, progress=progress)
+    return chosen.run(open_movie(movie), chosen.parse_options(options), executor)
+
+
+def save(
+    movie: Any,
+    path: str | PathLike[str],
+    *,
+    dtype: DTypeLike | None = None,
+    overwrite: bool = False,
+    memory: int | str = DEFAULT_MEMORY,
+    progress: bool | ProgressCallback = False,
+) -> None:
+    """Write a movie or an array in the format that the suffix names, whole or not at all.
+
+    `dtype` defaults to the movie's. Integers are rounded and clipped.
+    """
+    movie, path = open_movie(movie), Path(path)
+    dtype = movie.dtype if dtype is None else dtype
+    check_output(path, movie, dtype, overwrite=overwrite)
+    write_movie(path, movie, Executor(memory=memory, progress=progress).chunks(movie, "Writing"), dtype)

@@ -1,0 +1,43 @@
+"""The `voltsieve` command. Each subcommand is a module that is imported only when it runs."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, Parameter
+
+from voltsieve.errors import VoltsieveError
+
+COMMANDS = {
+    "denoise": "Remove the noise from a movie.",
+    "info": "Show a movie's size, frame rate and noise.",
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="voltsieve",
+        help="Denoise voltage-imaging movies and keep their spikes.",
+        help_format="plaintext",
+        version=lambda: version("voltsieve"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for name, summary in COMMANDS.items():
+        app.command(f"voltsieve.cli.{name}:{name}", name=name, help=summary)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. An expected failure prints one message and exits non-zero."""
+    # A scheduler's polite kill then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        build_app()(arguments)
+    except (VoltsieveError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        print("Interrupted. Nothing unfinished was left behind.", file=sys.stderr)
+        sys.exit(130)

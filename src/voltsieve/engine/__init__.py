@@ -1,0 +1,1 @@
+"""Runs work within a memory budget, on the chosen device."""

@@ -1,0 +1,84 @@
+"""Results that are kept for later: in memory while they fit, then in temporary files."""
+
+import shutil
+import tempfile
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from voltsieve.errors import VoltsieveError
+from voltsieve.io.atomic import check_space
+from voltsieve.io.contiguous import ContiguousMovie
+from voltsieve.movie import ArrayMovie, Movie
+
+Arrays = dict[str, np.ndarray]
+
+
+class Scratch:
+    """Holds up to `memory` bytes, and puts the rest under `parent`. The files go when nothing refers to them."""
+
+    def __init__(self, memory: int, parent: Path | None = None) -> None:
+        self._free, self._parent = memory, Path(parent or tempfile.gettempdir()).absolute()
+        self._folder = self._parent / f".voltsieve-scratch-{uuid.uuid4().hex}"
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def keep(self, arrays: Arrays) -> Callable[[], Arrays]:
+        """A function that gives the arrays back."""
+        size = sum(array.nbytes for array in arrays.values())
+        if self._reserve(size):
+            return lambda: arrays
+        name, keys = uuid.uuid4().hex, list(arrays)
+        with self._create(name, size) as file:
+            for array in arrays.values():
+                np.save(file, array)
+
+        def load() -> Arrays:
+            with (self._folder / name).open("rb") as file:
+                return {key: np.load(file) for key in keys}
+
+        return load
+
+    def keep_movie(self, movie: Movie, chunks: Iterable[np.ndarray]) -> Movie:
+        """A copy with cheap crops of `movie`, whose frames `chunks` gives in order."""
+        if self._reserve(movie.nbytes):
+            frames, at = np.empty(movie.shape, movie.dtype), 0
+            for chunk in chunks:
+                frames[at : at + len(chunk)] = chunk
+                at += len(chunk)
+            return ArrayMovie(frames, movie.metadata)
+        name = uuid.uuid4().hex
+        with self._create(name, movie.nbytes) as file:
+            for chunk in chunks:
+                file.write(np.ascontiguousarray(chunk).data)
+        copy = ContiguousMovie(self._folder / name, movie.shape, movie.dtype, metadata=movie.metadata)
+        # The callback holds `self`, so the folder outlives the copy.
+        weakref.finalize(copy, self._remove, name)
+        return copy
+
+    def _reserve(self, size: int) -> bool:
+        with self._lock:
+            fits = size <= self._free
+            self._free -= size * fits
+        return fits
+
+    def _remove(self, name: str) -> None:
+        (self._folder / name).unlink(missing_ok=True)
+
+    @contextmanager
+    def _create(self, name: str, size: int) -> Iterator[BinaryIO]:
+        check_space(self._parent, size)
+        try:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with (self._folder / name).open("wb") as file:
+                yield file
+        except OSError as error:
+            raise VoltsieveError(
+                f"Could not write temporary files in {self._parent}: {error.strerror or error}. Free some space there."
+            ) from error

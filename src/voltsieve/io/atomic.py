@@ -1,0 +1,51 @@
+"""Writing that is whole or absent, and never over an input."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from voltsieve.errors import VoltsieveError
+
+
+def check_target(path: Path, *, overwrite: bool, sources: Iterable[Path] = (), size: int = 0) -> None:
+    """Refuse, before any work, a target that is an input, exists already, or has no room for `size` bytes."""
+    for source in sources:
+        if path.exists() and source.exists() and (path.samefile(source) or path.resolve() in source.resolve().parents):
+            raise VoltsieveError(f"{path} is the input, or holds it. Choose another output name.")
+    if path.exists() and not overwrite:
+        raise VoltsieveError(f"{path} exists. Choose another name, or pass --overwrite to replace it.")
+    folder = path.absolute().parent
+    if not folder.is_dir():
+        raise VoltsieveError(f"The folder {folder} does not exist. Create it, or choose another output.")
+    if not os.access(folder, os.W_OK):
+        raise VoltsieveError(f"The folder {folder} is read-only. Choose an output elsewhere.")
+    check_space(folder, size)
+
+
+def check_space(folder: Path, size: int) -> None:
+    """Refuse when `folder` has no room for `size` more bytes."""
+    free = shutil.disk_usage(folder).free
+    if free < size:
+        raise VoltsieveError(
+            f"The disk of {folder} has {free / 1e6:,.0f} MB free, and {size / 1e6:,.0f} MB are needed. "
+            "Free some space, or choose another disk."
+        )
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A hidden path to write to, of the same name as `path`, which becomes `path` if the block succeeds."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".voltsieve-partial-", dir=path.parent) as folder:
+            partial = Path(folder, path.name)
+            yield partial
+            if partial.is_dir() and path.exists():
+                path.rename(Path(folder, f"{path.name}.replaced"))
+            partial.replace(path)
+    except OSError as error:
+        raise VoltsieveError(
+            f"Could not write {path}: {error.strerror or error}. Check the disk's free space and permissions."
+        ) from error

@@ -1,0 +1,1 @@
+"""The page that says whether to trust a result."""
