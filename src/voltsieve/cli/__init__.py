@@ -11,7 +11,14 @@ from voltsieve.errors import VoltsieveError
 
 COMMANDS = {
     "denoise": "Remove the noise from a movie.",
+    "demo": "Simulate a movie, denoise it, score it and write a report.",
     "info": "Show a movie's size, frame rate and noise.",
+    "traces": "Extract each cell's trace and spike times.",
+    "evaluate": "Score a denoised movie, with or without the truth.",
+    "simulate": "Write a simulated movie and its truth.",
+    "convert": "Write a movie, or a part of it, in another format.",
+    "train": "Train a network on noisy movies.",
+    "methods": "List the denoising methods and their options.",
 }
 
 
