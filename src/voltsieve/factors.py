@@ -1,0 +1,80 @@
+"""Movies that are sums of a few images times their time courses, patch by patch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from voltsieve.movie import Metadata, Movie
+
+Arrays = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One term of a movie, over a box of frames, rows and columns. Overlapping patches add up.
+
+    `arrays()` gives `courses` (t, k) and `images` (k, y, x), float32, whose product is the term. It may also give:
+
+    - `origins` (t, 2) integers: the images are then larger than the box, and each frame shows the part of
+      their sum that starts at that row and column, as when the sample moves.
+    - `spot_places` (n,) ascending flat indices into the box, and `spot_values` (n,), which are added there.
+    - `frame_weights` (t,) and `pixel_weights` (y, x), which multiply all of the above.
+    """
+
+    box: tuple[range, range, range]
+    arrays: Callable[[], Arrays]
+
+
+class FactorMovie(Movie):
+    """A lazy float32 movie that is the sum of its patches."""
+
+    cheap_crops = True
+
+    def __init__(self, shape: tuple[int, ...], patches: Sequence[Patch], metadata: Metadata | None = None) -> None:
+        super().__init__(shape, np.float32, metadata)
+        self.patches = list(patches)
+        self._bounds = np.array([[(span.start, span.stop) for span in patch.box] for patch in patches]).reshape(
+            -1, 3, 2
+        )
+
+    def _read(self, start: int, stop: int, rows: slice, columns: slice) -> np.ndarray:
+        wanted = np.array([(start, stop), (rows.start, rows.stop), (columns.start, columns.stop)])
+        frames = np.zeros(wanted[:, 1] - wanted[:, 0], np.float32)
+        low, high = np.maximum(self._bounds[..., 0], wanted[:, 0]), np.minimum(self._bounds[..., 1], wanted[:, 1])
+        for index in np.flatnonzero((low < high).all(1)):
+            patch, corner = self.patches[index], self._bounds[index, :, 0]
+            inside = map(slice, low[index] - corner, high[index] - corner)
+            target = tuple(map(slice, low[index] - wanted[:, 0], high[index] - wanted[:, 0]))
+            frames[target] += render(patch.arrays(), tuple(map(len, patch.box)), *inside)
+        return frames
+
+
+def render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, columns: slice) -> np.ndarray:
+    """A part of the patch of `shape` that `arrays` describes."""
+    courses, height, width = arrays["courses"][time], rows.stop - rows.start, columns.stop - columns.start
+    if "origins" in arrays:
+        frames, origins = np.empty((len(courses), height, width), np.float32), arrays["origins"][time]
+        for origin in np.unique(origins, axis=0):
+            top, left, chosen = origin[0] + rows.start, origin[1] + columns.start, (origins == origin).all(1)
+            frames[chosen] = np.tensordot(
+                courses[chosen], arrays["images"][:, top : top + height, left : left + width], 1
+            )
+    else:
+        frames = np.tensordot(courses, arrays["images"][:, rows, columns], 1)
+    if "spot_places" in arrays:
+        pixels = shape[1] * shape[2]
+        spots = slice(*np.searchsorted(arrays["spot_places"], [time.start * pixels, time.stop * pixels]))
+        t, y, x = np.unravel_index(arrays["spot_places"][spots], shape)
+        shown = (y >= rows.start) & (y < rows.stop) & (x >= columns.start) & (x < columns.stop)
+        frames[t[shown] - time.start, y[shown] - rows.start, x[shown] - columns.start] += arrays["spot_values"][spots][
+            shown
+        ]
+    if "frame_weights" in arrays and (arrays["frame_weights"][time] != 1).any():
+        frames *= arrays["frame_weights"][time, None, None]
+    if "pixel_weights" in arrays:
+        frames *= arrays["pixel_weights"][rows, columns]
+    return frames
