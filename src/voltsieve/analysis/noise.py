@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.fft import next_fast_len
 
 from voltsieve.movie import Movie
 
@@ -142,7 +141,7 @@ def _best_variance(variance: np.ndarray, line: np.ndarray, pairs: int) -> np.nda
 def _correlations(noise: torch.Tensor) -> tuple[np.ndarray, float, np.ndarray, float]:
     """Short-range correlation and whole-line share along x, then along y, of standardised (n, y, x) noise."""
     height, width = noise.shape[1:]
-    padded = next_fast_len(height + 3 * LONGEST_LAG, True), next_fast_len(width + 3 * LONGEST_LAG, True)
+    padded = [(size + 3 * LONGEST_LAG + 15) // 16 * 16 for size in (height, width)]
 
     def autocorrelation(images: torch.Tensor) -> np.ndarray:
         spectrum = torch.fft.rfft2(images, padded)

@@ -1,0 +1,93 @@
+"""Rigid motion of the sample. A shift is (rows, columns): how far the sample lies from its usual place."""
+
+import torch
+import torch.nn.functional as F
+
+from voltsieve.analysis.filters import bin_frames, blur
+
+_CHUNK = 128
+# Shading and out-of-focus light are broader than this many pixels, and need not move with the sample.
+_DETAIL = 4.0
+
+
+def detail(images: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
+    return images - blur(images, _DETAIL / scale, flat=True)
+
+
+def slopes(image: torch.Tensor) -> torch.Tensor:
+    """(2, y, x): how the image changes when the sample moves one pixel down, and one to the right."""
+    return -torch.stack(torch.gradient(image))
+
+
+def is_moving(changes: torch.Tensor, mean: torch.Tensor, precision: torch.Tensor) -> bool:
+    """Whether (n, y, x) departures from the `mean` image, in units of the noise `1 / precision`, show motion.
+
+    Activity can mimic a shift in one place. Only motion makes the whole picture change by its own slopes.
+    """
+    if min(mean.shape) < 12:
+        return False
+    directions = detail(slopes(blur(mean, 0.7)) * precision).flatten(1)
+    norms = directions.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    directions, flat = directions / norms, changes.flatten(1)
+    courses = directions @ flat.T
+    courses -= courses.mean(1, keepdim=True)
+    power = courses.square().mean(1)
+    # Two halves of the frames have independent noise, which drops out of their product.
+    first, second = (detail((courses[:, half::2] @ flat[half::2]).view(2, *mean.shape)).flatten(1) for half in (0, 1))
+    along = (first * directions).sum(1) * (second * directions).sum(1)
+    large = (power > 3) & (power.sqrt() / norms[:, 0] > 0.04)
+    return bool((large & (along > 0.3 * (first * second).sum(1))).any())
+
+
+def find_shifts(frames: torch.Tensor, mean: torch.Tensor, sigma: float, limit: int) -> torch.Tensor:
+    """(t, 2) shifts of at most `limit` pixels, good to about a fifth of one, with their median at zero.
+
+    `frames` (t, y, x) have been pooled by two, `mean` is their mean and `sigma` their noise.
+    """
+    strength = float(detail(slopes(blur(mean, 0.7)), 2).square().sum((1, 2)).mean()) / sigma**2
+    # Dim frames are averaged until the picture stands out.
+    count = min(max(1, len(frames) // 16), int(100 / (strength + 1e-3)) + 1)
+    binned = bin_frames(frames, count)
+    sample = binned[:: max(1, len(binned) // 128)]
+    template = mean
+    for _ in range(3):
+        shifts = match(sample, template, limit / 2)
+        template = translate(sample, shifts.median(0).values - shifts).mean(0)
+    shifts = 2 * torch.cat([match(chunk, template, limit / 2) for chunk in binned.split(_CHUNK)])
+    shifts = F.interpolate(shifts.T[None], len(binned) * count, mode="linear")
+    shifts = F.pad(shifts, (0, len(frames) % count), mode="replicate")[0].T
+    return (shifts - shifts.median(0).values).clamp(-limit, limit)
+
+
+def match(frames: torch.Tensor, template: torch.Tensor, limit: float) -> torch.Tensor:
+    """(n, 2) shifts at the peak of each frame's correlation with the template; zero for a blank frame."""
+    height, width = template.shape
+    reach = int(limit) + 1
+    taper = _taper(height, template.device)[:, None] * _taper(width, template.device)
+    pattern = detail(blur(template, 0.5), 2)
+    # Pixels far brighter than the rest, such as hot ones, would decide the match alone.
+    ceiling = 5 * pattern.square().mean().sqrt()
+    pattern = detail(pattern.clamp(-ceiling, ceiling) * taper, 2)
+    spectra = torch.fft.rfft2(frames - frames.mean((1, 2), keepdim=True)) * torch.fft.rfft2(pattern).conj()
+    lags = torch.arange(-reach - 1, reach + 2, device=frames.device)
+    scores = torch.fft.irfft2(spectra, (height, width))[:, lags % height][:, :, lags % width]
+    top, best = scores[:, 1:-1, 1:-1].flatten(1).max(1)
+    every, row, column = torch.arange(len(frames)), best // (2 * reach + 1) + 1, best % (2 * reach + 1) + 1
+    before = torch.stack([scores[every, row - 1, column], scores[every, row, column - 1]], 1)
+    after = torch.stack([scores[every, row + 1, column], scores[every, row, column + 1]], 1)
+    fraction = ((after - before) / (2 * (2 * top[:, None] - before - after)).clamp(min=1e-20)).clamp(-0.5, 0.5)
+    return (torch.stack([lags[row], lags[column]], 1) + fraction) * (top > 0.2 * top.max())[:, None]
+
+
+def translate(frames: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+    """(n, y, x) frames moved by (n, 2) shifts, by cubic interpolation. Edge pixels fill what comes into view."""
+    height, width = frames.shape[1:]
+    matrices = torch.eye(2, 3, device=frames.device).repeat(len(frames), 1, 1)
+    matrices[:, :, 2] = -2 * shifts.flip(1) / shifts.new_tensor([width, height])
+    grid = F.affine_grid(matrices, [len(frames), 1, height, width], align_corners=False)
+    return F.grid_sample(frames[:, None], grid, "bicubic", "border", align_corners=False)[:, 0]
+
+
+def _taper(size: int, device: torch.device) -> torch.Tensor:
+    at = torch.arange(size, device=device) + 0.5
+    return (torch.minimum(at, size - at) / 4).clamp(max=1)

@@ -1,0 +1,76 @@
+"""Denoising footprints and the mean image, whatever the structure of their noise."""
+
+import torch
+
+from voltsieve.analysis.filters import blur, pool
+from voltsieve.analysis.noise import NoiseModel
+from voltsieve.methods.sieve.image_network import ImageNetwork
+from voltsieve.methods.sieve.layers import pretrained
+from voltsieve.methods.sieve.whitening import Whitener
+
+_PIXELS_PER_BATCH = 50_000
+
+
+class ImageDenoiser:
+    """Denoises standardised images of one tile, pooled by `side`.
+
+    `precision` (y, x) is one over each pixel's noise, and zero where there is no data. `guide` is the
+    tile's clean mean image.
+    """
+
+    def __init__(
+        self, noise: NoiseModel, precision: torch.Tensor, side: int = 1, guide: torch.Tensor | None = None
+    ) -> None:
+        self.whiten = Whitener(noise, precision, side)
+        self._network = pretrained(ImageNetwork, "images", precision.device)
+        self._unit = float(precision.sum() / (precision > 0).sum().clamp(min=1)) or 1.0
+        self._precision = pool(precision[None] / self._unit, side) / side
+        # Dead and very noisy pixels borrow their neighbours' values, so that they do not spread.
+        self._sound = self._precision > 0.3 * blur(self._precision, 2.0).clamp(min=0.1)
+        self._flawless = bool(self._sound.all())
+        self._sigma = self._patch(1 / self._precision.clamp(min=1e-3)).clamp(min=1e-3)
+        self._side = side
+        guide = torch.zeros_like(precision) if guide is None else guide * self._unit
+        self._guide = self.whiten.decorrelate(self._patch(pool(guide[None], side)))
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        """(n, y, x) images with unit noise, denoised."""
+        return self._denoise(images * self._sigma, self._sigma) * self._precision
+
+    def mean(self, image: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
+        """The (y, x) mean image in the movie's units, denoised. `counts` is the number of frames behind each pixel."""
+        most, level = counts.max().clamp(min=1), image[self._sound[0]].median().nan_to_num()
+        scale, sigma = self._unit * most.sqrt(), self._sigma * self._patch((most / counts.clamp(min=1)).sqrt()[None])
+        denoised = self._denoise((image - level)[None] * scale, sigma.clamp(min=1e-3)) / scale + level
+        return torch.where(self._sound[0], denoised[0], image)
+
+    def _denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+        results = []
+        for batch in images.split(max(1, _PIXELS_PER_BATCH // sigma.numel())):
+            white = self.whiten.decorrelate(self._remove_stripes(self._patch(batch)))
+            removed = white - self._network(white, sigma, self._guide)
+            # Whatever the network makes of an unfamiliar picture, it may remove no more than noise could be.
+            results.append(self.whiten.recorrelate(white - torch.clamp(removed, -4.5 * sigma, 4.5 * sigma)))
+        return torch.cat(results)
+
+    def _patch(self, images: torch.Tensor) -> torch.Tensor:
+        if self._flawless:
+            return images
+        sound = self._sound.float()
+        total, weight = (blur(x, 1.0) + 1e-3 * blur(x, 8.0) for x in (images * sound, sound))
+        return torch.where(self._sound, images, total / (weight + 1e-9))
+
+    def _remove_stripes(self, images: torch.Tensor) -> torch.Tensor:
+        """Take out the offsets of whole rows or columns. A median along the line ignores the cells on it."""
+        for axis, deviation in self.whiten.line_noise.items():
+            across = -3 - axis
+            stripe = (deviation * self._unit) ** 2 * self._side
+            chance = 1.6 * float(self._sigma.square().mean()) / images.shape[axis]
+            smooth = images - blur(images, 2.0, flat=True)
+            fine = smooth.median(axis, keepdim=True).values
+            lines = images.median(axis, keepdim=True).values
+            broad = blur(lines, 2.0, flat=True)
+            power = blur(broad * broad, float(images.shape[across]) / 8)
+            offsets = fine - blur(fine, 2.0, flat=True) + broad * (0.4 * (stripe + chance) / (power + 1e-12)).clamp(max=1)
+            images = images - offsets * stripe / (stripe + chance)
+        return images

@@ -1,0 +1,30 @@
+"""What the two pretrained networks share."""
+
+from functools import cache
+from importlib.resources import files
+from typing import TypeVar
+
+import safetensors.torch
+import torch
+from torch import nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def compress(values: torch.Tensor) -> torch.Tensor:
+    """Nearly linear at the size of the noise and logarithmic beyond, so that no signal is too strong."""
+    return values.abs().mul_(0.4).log1p_().mul_(2).copysign_(values)
+
+
+def fast_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 for the hidden layers, on processors that multiply in it. Inputs and outputs stay float32."""
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast("cpu", torch.bfloat16, enabled=native)
+
+
+@cache
+def pretrained(kind: type[Network], name: str, device: torch.device) -> Network:
+    """A network of that kind with the weights that ship with the package."""
+    network = kind()
+    network.load_state_dict(safetensors.torch.load((files(__package__) / "weights" / f"{name}.safetensors").read_bytes()))
+    return network.requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

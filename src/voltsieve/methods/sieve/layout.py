@@ -1,0 +1,47 @@
+"""Cutting a movie into overlapping boxes that are denoised one by one and blended."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+TILE_SIDE, TILE_OVERLAP = 144, 20
+SHORTEST_WINDOW, LONGEST_WINDOW, WINDOW_OVERLAP = 4096, 12288, 128
+
+
+@dataclass(frozen=True)
+class Box:
+    """Frames, rows and columns, with a weight along each. The weights of all boxes add up to one."""
+
+    spans: tuple[range, range, range]
+    weights: tuple[np.ndarray, np.ndarray, np.ndarray]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.spans))
+
+
+def cut(shape: tuple[int, int, int]) -> list[Box]:
+    """The boxes of a movie, in order of time. They depend on nothing but its shape."""
+    rows, columns = (_spans(size, TILE_SIDE, TILE_OVERLAP) for size in shape[1:])
+    # Narrow movies take longer windows: more frames give better footprints for the same memory.
+    window = min(LONGEST_WINDOW, SHORTEST_WINDOW * TILE_SIDE**2 // (len(rows[0][0]) * len(columns[0][0])))
+    frames = _spans(shape[0], window, WINDOW_OVERLAP)
+    return [Box((t[0], y[0], x[0]), (t[1], y[1], x[1])) for t, y, x in product(frames, rows, columns)]
+
+
+def _spans(size: int, longest: int, overlap: int) -> list[tuple[range, np.ndarray]]:
+    count = max(1, math.ceil((size - overlap) / (longest - overlap)))
+    starts = np.linspace(0, size - overlap, count + 1).round().astype(int).tolist()
+    rise = np.sin(np.pi / 2 * (np.arange(overlap) + 0.5) / overlap) ** 2
+    spans = []
+    for index in range(count):
+        span = range(starts[index], starts[index + 1] + overlap)
+        weights = np.ones(len(span), np.float32)
+        if index > 0:
+            weights[:overlap] = rise
+        if index < count - 1:
+            weights[-overlap:] = 1 - rise
+        spans.append((span, weights))
+    return spans

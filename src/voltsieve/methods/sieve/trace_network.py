@@ -1,0 +1,77 @@
+"""The network that denoises traces. `scripts/sieve_networks` trains it on random ones."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from voltsieve.methods.sieve.layers import compress, fast_precision
+
+WIDTH = 32
+DILATIONS = (1, 2, 4, 8, 1)
+_INPUTS, _SUMMARIES, _SETTINGS = 6, 6, 3
+
+
+@dataclass
+class TraceContext:
+    """What the network has learnt of each trace from its whole length: a scale and a shift for each layer."""
+
+    modulations: list[torch.Tensor]
+
+
+class TraceNetwork(nn.Module):
+    """Corrects the linear estimate of (n, t) traces that have white noise of unit variance.
+
+    `settings` is (n, 3). Its columns: whether spikes are known to point up; the extra weight of errors at
+    spikes; and the weight of keeping the mean spike height, which matters for the faintest cells.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(_INPUTS, WIDTH, (1, 7), padding=(0, 3))
+        self.layers = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, (1, 3), padding=(0, d), dilation=(1, d)) for d in DILATIONS)
+        self.last = nn.Conv2d(WIDTH, 2, 1)
+        self.summarise = nn.Sequential(nn.Linear(_SUMMARIES + _SETTINGS, 64), nn.SiLU(), nn.Linear(64, WIDTH))
+        self.modulate = nn.ModuleList(
+            nn.Sequential(nn.Linear(2 * WIDTH, 64), nn.SiLU(), nn.Linear(64, 2 * WIDTH)) for _ in DILATIONS
+        )
+
+    def forward(
+        self, noisy: torch.Tensor, linear: torch.Tensor, settings: torch.Tensor, known: TraceContext | None = None
+    ) -> tuple[torch.Tensor, TraceContext]:
+        """The denoised traces and their context. Pass that as `known` to denoise a short stretch of the same cells."""
+        slow, slower = _moving_mean(noisy, 11), _moving_mean(noisy, 61)
+        rest, fast = noisy - linear, noisy - slow
+        step = torch.diff(noisy, dim=1, prepend=noisy[:, :1])
+        inputs = compress(torch.stack([rest, fast, linear - slow, slow - slower, step, linear / 4], -1))
+        summary = None if known else self.summarise(_summarise(inputs, settings))
+        modulations = list(known.modulations) if known else []
+        with fast_precision(noisy.device):
+            hidden = F.silu(self.first(inputs.permute(0, 2, 1)[:, :, None]))
+            for depth, layer in enumerate(self.layers):
+                if summary is not None:
+                    pooled = hidden.permute(0, 2, 3, 1).mean((1, 2)).float()
+                    modulations.append(self.modulate[depth](torch.cat([pooled * 4, summary], 1))[..., None, None])
+                scale, shift = modulations[depth].chunk(2, 1)
+                hidden = hidden + F.silu(torch.addcmul(shift, layer(hidden), 1 + scale))
+            correction, passed = self.last(hidden)[:, :, 0].float().unbind(1)
+        # The second term lets an event of any size through whole.
+        return linear + correction + torch.sigmoid(passed - 3) * rest, TraceContext(modulations)
+
+
+def _moving_mean(traces: torch.Tensor, width: int) -> torch.Tensor:
+    padded = F.pad(traces[:, None], (width // 2, width // 2), mode="replicate")
+    return F.conv1d(padded, traces.new_full((1, 1, width), 1 / width))[:, 0]
+
+
+def _summarise(inputs: torch.Tensor, settings: torch.Tensor) -> torch.Tensor:
+    """Evidence of spikes in each whole trace, with the settings, all of order one."""
+    rest, fast, frames = inputs[..., 0], inputs[..., 1], inputs.shape[1]
+    square = fast * fast
+    power = square.mean(1).clamp(min=1e-3)
+    skew, kurtosis = (square * fast).mean(1) / power**1.5, (square * square).mean(1) / power**2 - 2.3
+    evidence = compress(torch.stack([skew * (frames / 6) ** 0.5, kurtosis * (frames / 24) ** 0.5], 1)) / 2
+    length = torch.full_like(power, frames / 1000).log() / 2
+    levels = torch.stack([power.log() + 1, 3 * (rest * rest).mean(1) - 1, skew, length], 1)
+    return torch.cat([evidence, levels, settings[:, :1], settings[:, 1:2].log1p() - 1, 2 * settings[:, 2:].sqrt()], 1)
