@@ -5,20 +5,20 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from voltsieve.cli.inputs import WHOLE, InputOptions, named_after
+
 
 def denoise(
-    input: Path,
-    /,
-    *,
+    *input: Path,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     method: str = "sieve",
     device: str = "auto",
     memory: str = "2GB",
     seed: int = 0,
-    rate: float | None = None,
     output_dtype: str = "float32",
     no_report: bool = False,
     overwrite: bool = False,
+    choice: InputOptions = WHOLE,
     **options: str,
 ) -> None:
     """Remove the noise from a movie.
@@ -26,7 +26,7 @@ def denoise(
     Parameters
     ----------
     input
-        The movie. It is never changed.
+        The movie: a file, a folder, or its parts in order. It is never changed.
     output
         Where to write; by default NAME_denoised.tif beside the input.
     method
@@ -37,8 +37,6 @@ def denoise(
         The most memory to use, besides about 400 MB for Python and torch.
     seed
         The same seed gives the same result on the same device.
-    rate
-        Frames per second, if the file lacks it or has it wrong.
     output_dtype
         The output's pixel type. Integers are rounded and clipped.
     no_report
@@ -49,14 +47,13 @@ def denoise(
         The method's own options, as `voltsieve methods` lists them.
     """
     from voltsieve.engine.executor import Executor
-    from voltsieve.io import open_movie
     from voltsieve.jobs.denoise import denoise_to_file
     from voltsieve.methods import find_method
 
     chosen = find_method(method)
     settings = chosen.parse_options(options)
-    movie = open_movie(input, rate=rate)
-    output = output or input.with_name(f"{input.stem}_denoised.tif")
+    movie = choice.open(*input)
+    output = output or named_after(movie, input, "_denoised.tif")
     executor = Executor(memory=memory, device=device, seed=seed, progress=True, scratch=output.parent)
     denoise_to_file(movie, output, chosen, settings, executor, dtype=output_dtype, overwrite=overwrite)
     print(f"Wrote {output}")

@@ -12,10 +12,13 @@ from voltsieve.errors import VoltsieveError
 
 def check_target(path: Path, *, overwrite: bool, sources: Iterable[Path] = (), size: int = 0) -> None:
     """Refuse, before any work, a target that is an input, exists already, or has no room for `size` bytes."""
+    target, exists = path.resolve(), path.exists()
     for source in sources:
-        if path.exists() and source.exists() and (path.samefile(source) or path.resolve() in source.resolve().parents):
+        if exists and source.exists() and (path.samefile(source) or target in source.resolve().parents):
             raise VoltsieveError(f"{path} is the input, or holds it. Choose another output name.")
-    if path.exists() and not overwrite:
+        if source.is_dir() and source.resolve() in target.parents:
+            raise VoltsieveError(f"{path} lies inside the input {source}. Choose an output elsewhere.")
+    if exists and not overwrite:
         raise VoltsieveError(f"{path} exists. Choose another name, or pass --overwrite to replace it.")
     folder = path.absolute().parent
     if not folder.is_dir():

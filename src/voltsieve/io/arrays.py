@@ -1,0 +1,60 @@
+"""Movies over things that slice like arrays: numpy, dask, zarr, h5py, torch, and the readers' own."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voltsieve.errors import VoltsieveError
+from voltsieve.io.axes import Selection, select
+from voltsieve.io.errors import reading
+from voltsieve.io.request import Request
+from voltsieve.io.views import SlabMovie
+from voltsieve.movie import Metadata, Movie
+
+
+class SelectedMovie(Movie):
+    """One movie out of an array with any axes, in any order."""
+
+    def __init__(self, array: Any, selection: Selection, metadata: Metadata) -> None:
+        super().__init__(selection.shape, array.dtype, metadata)
+        self._array, self._selection = array, selection
+        self.cheap_crops = isinstance(array, np.ndarray)
+
+    def _read(self, start: int, stop: int, rows: slice, columns: slice) -> np.ndarray:
+        with reading(self.metadata.sources[0]) if self.metadata.sources else nullcontext():
+            block = np.asarray(self._array[self._selection.key(slice(start, stop), rows, columns)])
+        axes = [axis for axis in self._selection.axes if axis is not None]
+        frames = block.transpose(np.argsort(np.argsort(axes)))
+        frames = frames if len(axes) == 3 else frames[None]
+        frames.flags.writeable = False
+        return frames
+
+
+def selected(array: Any, selection: Selection, metadata: Metadata) -> Movie:
+    """The selected movie, read in slabs if the array's chunks span several frames."""
+    movie, time = SelectedMovie(array, selection, metadata), selection.axes[0]
+    chunks = getattr(array, "chunksize", None) or getattr(array, "chunks", None)
+    depth = chunks[time] if chunks and time is not None else 1
+    return SlabMovie(movie, depth) if isinstance(depth, int) and depth > 1 else movie
+
+
+def read(array: Any, request: Request) -> Movie:
+    """A movie over a caller's array, which is not copied unless it is on a GPU."""
+    if hasattr(array, "detach"):
+        tensor = array.detach().cpu()
+        array = (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
+    if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+        raise VoltsieveError(f"A {type(array).__name__} is not a movie. Give a path, several paths, or an array.")
+    return selected(array, select("The array", array.shape, None, request), Metadata(sources=_files_behind(array)))
+
+
+def _files_behind(array: Any) -> tuple[Path, ...]:
+    """The file of a memory map or an h5py data set, or the folder of a zarr array: no output may replace it."""
+    names = (
+        getattr(array, "filename", None),
+        getattr(getattr(array, "file", None), "filename", None),
+        getattr(getattr(array, "store", None), "root", None),
+    )
+    return tuple(Path(name).absolute() for name in names if isinstance(name, str | Path) and Path(name).exists())

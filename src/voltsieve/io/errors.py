@@ -1,0 +1,25 @@
+"""Turning what the formats' libraries raise into messages for the user."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from voltsieve.errors import VoltsieveError
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Blame the file for whatever goes wrong inside: parsers raise every kind of exception on damaged bytes."""
+    try:
+        yield
+    except (VoltsieveError, Warning):
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise VoltsieveError(
+            f"Could not read {error.filename or name}: {error.strerror or error}. Check its path and permissions."
+        ) from error
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        raise VoltsieveError(
+            f"{name} is truncated, damaged, or not the kind of movie that its name says ({reason}). "
+            "Check the name, or copy the file again."
+        ) from error

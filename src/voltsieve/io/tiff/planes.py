@@ -1,0 +1,137 @@
+"""Where each image of a TIFF file lies.
+
+Going through tifffile's pages takes seconds for a long recording. Here the directories are read as
+bytes and compared as arrays, and tifffile interprets only those that differ from the one before.
+"""
+
+import struct
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+
+from voltsieve.errors import VoltsieveError
+from voltsieve.io.axes import describe
+
+PLANE = np.dtype([("file", "i4"), ("directory", "i8"), ("sample", "i4"), ("start", "i8")])
+"""An image: its file's number, its directory's offset, its place in a planar page, and where its pixels start."""
+MISSING, ELSEWHERE, ENCODED = -1, -2, -1
+"""`file` of an image that was lost, or that belongs in a neighbouring file; `start` of one that needs decoding."""
+MOST_PLANES = 20_000_000
+
+_STRIP_OFFSETS = 273
+# Subfile type, size, bits, compression, fill order, samples, rows per strip, planarity, predictor, tiles, format.
+_LAYOUT_TAGS = (_STRIP_OFFSETS, 254, 256, 257, 258, 259, 266, 277, 278, 284, 317, 322, 339)
+
+
+def absent(count: int, file: int = MISSING) -> np.ndarray:
+    planes = np.zeros(int(count), PLANE)
+    planes["file"] = file
+    return planes
+
+
+def check_count(path: object, count: int) -> None:
+    if not 0 <= count <= MOST_PLANES:
+        raise VoltsieveError(
+            f"{path} claims {count:,} images, and the limit for TIFF is {MOST_PLANES:,}. Check that it is not damaged."
+        )
+
+
+def page_at(tiff: tifffile.TiffFile, directory: int) -> tifffile.TiffPage:
+    tiff.filehandle.seek(directory)
+    return tifffile.TiffPage(tiff, 0)
+
+
+def next_directory(page: tifffile.TiffPage) -> int:
+    """Where the directory after `page` is meant to be; 0 if it is the last."""
+    file, format = page.parent.filehandle, page.parent.tiff
+    file.seek(page.offset)
+    (count,) = struct.unpack(format.tagnoformat, file.read(format.tagnosize))
+    file.seek(count * format.tagsize, 1)
+    return int(struct.unpack(format.offsetformat, file.read(format.offsetsize))[0])
+
+
+def plane_shape(page: tifffile.TiffPage) -> tuple[int, ...]:
+    """(y, x), or (y, x, samples) where a pixel's colours lie side by side."""
+    return page.shaped[2:] if page.shaped[4] > 1 else page.shaped[2:4]
+
+
+def planes_of(page: tifffile.TiffPage, directories: Any, starts: Any, files: Any = 0) -> np.ndarray:
+    """The images in pages that are laid out like `page`, whose pixels begin at `starts`."""
+    samples = page.shaped[0] * page.shaped[1]
+    planes = np.zeros((len(starts), samples), PLANE)
+    planes["file"], planes["directory"], planes["sample"] = np.c_[files], np.c_[directories], range(samples)
+    planes["start"] = np.where(np.c_[starts] < 0, ENCODED, np.c_[starts] + planes["sample"] * (page.nbytes // samples))
+    return planes.ravel()
+
+
+def scan(tiff: tifffile.TiffFile, path: Path) -> tuple[np.ndarray, tifffile.TiffPage, bool]:
+    """The file's images without thumbnails, the first one's page, and whether the file ends as it should."""
+    found: list[np.ndarray] = []
+    pages: list[tifffile.TiffPage] = []
+    with path.open("rb") as file:
+        directories, entries, whole = _read_directories(file, tiff)
+        layouts = entries.copy()
+        layouts[:, 0, -tiff.tiff.offsetsize :] = 0
+        changes = np.flatnonzero((layouts[1:] != layouts[:-1]).any((1, 2))) + 1
+        for start, stop in pairwise([0, *changes.tolist(), len(directories)]):
+            page = page_at(tiff, directories[start])
+            if page.is_reduced:
+                continue
+            pages = pages or [page]
+            if (plane_shape(page), page.dtype) != (plane_shape(pages[0]), pages[0].dtype):
+                raise VoltsieveError(
+                    f"{path} is not one movie: its first page is {describe(pages[0].shape)} {pages[0].dtype}, but "
+                    f"page {start} is {describe(page.shape)} {page.dtype}. Save the recording in a file of its own."
+                )
+            starts = _pixel_starts(file, page, entries[start:stop, 0, -tiff.tiff.offsetsize :])
+            found.append(planes_of(page, directories[start:stop], starts))
+    planes = np.concatenate(found)
+    planes["file"][planes["start"] == 0] = MISSING
+    last = page_at(tiff, directories[-1])
+    if max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True))) > tiff.filehandle.size:
+        planes["file"][planes["directory"] == last.offset] = MISSING
+    return planes, pages[0], whole
+
+
+def _read_directories(file: BinaryIO, tiff: tifffile.TiffFile) -> tuple[list[int], np.ndarray, bool]:
+    """The directories' offsets, their layout entries as (directory, tag, byte), and whether the chain is unbroken."""
+    format, size = tiff.tiff, tiff.filehandle.size
+    count_of, next_of = struct.Struct(format.tagnoformat).unpack, struct.Struct(format.offsetformat).unpack
+    count_size, entry_size, offset_size = format.tagnosize, format.tagsize, format.offsetsize
+    blocks: dict[int, bytes] = {}
+    at = tiff.pages.first.offset
+    while 0 < at <= size - count_size and at not in blocks:
+        file.seek(at)
+        length = count_of(file.read(count_size))[0] * entry_size
+        if not 0 < length <= min(4096 * entry_size, size - at - count_size - offset_size):
+            break
+        blocks[at] = file.read(length)
+        (at,) = next_of(file.read(offset_size))
+    entries = np.frombuffer(b"".join(blocks.values()), f"V{entry_size}")
+    owners = np.repeat(np.arange(len(blocks)), [len(block) // entry_size for block in blocks.values()])
+    column_of = np.full(1 << 16, len(_LAYOUT_TAGS), np.int8)
+    column_of[list(_LAYOUT_TAGS)] = range(len(_LAYOUT_TAGS))
+    table = np.zeros((len(blocks), len(_LAYOUT_TAGS) + 1), entries.dtype)
+    table[owners, column_of[entries.view(f"{format.byteorder}u2")[:: entry_size // 2]]] = entries
+    return list(blocks), table[..., None].view(np.uint8)[:, :-1], at == 0
+
+
+def _pixel_starts(file: BinaryIO, page: tifffile.TiffPage, values: np.ndarray) -> np.ndarray:
+    """Where the pixels begin in pages like `page`, from the value bytes of their strip offsets."""
+    if page.is_tiled or not page.is_final:
+        return np.full(len(values), ENCODED)
+    tag, format = page.tags[_STRIP_OFFSETS], page.parent.tiff
+    length = tag.valuebytecount
+    if length <= format.offsetsize:
+        stored = bytearray(values[:, :length].tobytes())
+    else:
+        stored = bytearray()
+        for (at,) in struct.iter_unpack(format.offsetformat, values.tobytes()):
+            file.seek(at)
+            stored += file.read(length).ljust(length, b"\0")
+    strips = np.frombuffer(stored, f"{format.byteorder}u{length // tag.count}").reshape(len(values), -1).astype("i8")
+    packed = (np.diff(strips) == np.diff(page.dataoffsets)).all(1)
+    return np.where(packed | (strips[:, 0] == 0), strips[:, 0], ENCODED)
