@@ -49,12 +49,16 @@ def cell(rng: Generator, size: float, branched: bool) -> tuple[np.ndarray, np.nd
 def random_scene(rng: Generator) -> np.ndarray:
     """(2, y, x): a footprint with a peak of 1, and the mean image of the scene that it belongs to."""
     size, branched, optics = log_uniform(rng, 1.5, 11), rng.random() < 0.45, log_uniform(rng, 0.25, 1.8)
-    cells = [cell(rng, size, branched) for _ in range(int(log_uniform(rng, 1, 4 if branched else 14)))]
+    cells = [cell(rng, size, branched) for _ in range(int(log_uniform(rng, 1.5, 5 if branched else 14)))]
     label = np.exp(rng.uniform(0, 0.45) * field(rng, log_uniform(rng, 1, 5)))
     bodies = [ndimage.gaussian_filter(body * label, optics) * rng.uniform(0.2, 1) for body, _ in cells]
     haze = np.exp(0.2 * field(rng, log_uniform(rng, 8, 40)))
     haze *= np.exp(log_uniform(rng, 0.01, 0.4) * field(rng, log_uniform(rng, 1, 6)))
     haze *= log_uniform(rng, 0.03, 3)
+    if rng.random() < 0.35:
+        # Branches of cells that lie outside the picture, which can outshine the one inside it.
+        passing = [neurites(rng, rng.uniform(0, SIDE, 2), rng.integers(2, 8)) * log_uniform(rng, 0.2, 5) for _ in range(rng.integers(1, 6))]
+        haze = haze + ndimage.gaussian_filter(sum(passing) * label, optics)
     mean = sum(bodies) + haze
     smooth = field(rng, log_uniform(rng, 3, 40), log_uniform(rng, 1, 8) if rng.random() < 0.4 else 1)
     kind = rng.random()

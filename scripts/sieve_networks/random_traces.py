@@ -95,10 +95,10 @@ def random_trace(rng: Generator) -> np.ndarray:
     kind = rng.random()
     if kind < 0.7:
         voltage, spikes = neuron(rng)
-        trace += voltage * (log_uniform(rng, 1.5, 12) if rng.random() < 0.75 else log_uniform(rng, 8, 150))
+        trace += voltage * (log_uniform(rng, 0.9, 14) if rng.random() < 0.8 else log_uniform(rng, 8, 150))
     elif kind < 0.8:
         trace += transients(rng) * log_uniform(rng, 1.5, 300)
-    if rng.random() < (0.35 if kind < 0.8 else 0.9):
+    if rng.random() < (0.3 if kind < 0.8 else 0.9):
         trace += wander(rng, log_uniform(rng, 2, 200)) * log_uniform(rng, 0.05, 2 if kind < 0.8 else 40)
     if rng.random() < 0.1:
         trace += rhythm(rng) * log_uniform(rng, 0.1, 5)

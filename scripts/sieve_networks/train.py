@@ -36,17 +36,22 @@ def coin(chance: float, *shape: int) -> torch.Tensor:
 
 def trace_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
     network = TraceNetwork()
-    pool = torch.from_numpy(np.stack([random_trace(rng) for _ in range(12_000)]))
+    pool = torch.from_numpy(np.stack([random_trace(rng) for _ in range(20_000)]))
+    spiking, quiet = pool[:, 1].any(1).nonzero()[:, 0], (~pool[:, 1].any(1)).nonzero()[:, 0]
 
     def loss() -> torch.Tensor:
         frames = int(rng.choice([64, 256, 1024, 2048, FRAMES], p=[0.04, 0.08, 0.28, 0.45, 0.15]))
         count, start = min(64, 24_576 // frames), rng.integers(FRAMES - frames + 1)
-        clean, spikes = pool[torch.randint(len(pool), (count,)), :, start : start + frames].unbind(1)
-        known = coin(0.6, count, 1)
-        sign = 1 - 2 * (torch.rand(count, 1) < 0.5 - 0.45 * known).float()
+        cell = coin(0.7, count, 1)
+        # The trace of a cell usually has spikes; any other trace usually has none.
+        likely = torch.where(cell[:, 0] > 0, spiking[torch.randint(len(spiking), (count,))], quiet[torch.randint(len(quiet), (count,))])
+        chosen = torch.where(coin(0.5, count) > 0, likely, torch.randint(len(pool), (count,)))
+        clean, spikes = pool[chosen, :, start : start + frames].unbind(1)
+        known = cell * coin(0.75, count, 1)
+        sign = 1 - 2 * (torch.rand(count, 1) < 0.5 - 0.47 * known).float()
         clean = (clean - clean.mean(1, keepdim=True)) * sign * spread(0.7, 1.4, count, 1)
         noisy = clean + torch.randn_like(clean) * spread(0.95, 1.05, count, 1)
-        emphasis, keeping = spread(1, 16, count, 1), coin(0.7, count, 1) * spread(0.05, 1.5, count, 1)
+        emphasis, keeping = spread(1, 12, count, 1), cell * spread(0.1, 2, count, 1)
         estimate = network(noisy, wiener(noisy), torch.cat([known, emphasis, keeping], 1))[0]
         error = ((estimate - clean) ** 2 * (1 + emphasis * spikes**2)).mean(1)
 
@@ -58,14 +63,14 @@ def trace_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
         weight, true_height = (spikes**3).sum(1), height(clean)
         kept = height(estimate) / true_height.clamp(min=0.1)
         counted = (weight / 3).clamp(max=1) * (true_height > 0.4 * weight)
-        return (error + counted * keeping[:, 0] * (0.85 - kept).clamp(0, 2) ** 2 + 0.05).log().mean()
+        return (error + counted * keeping[:, 0] * (0.8 - kept).clamp(0, 2) ** 2 + 0.05).log().mean()
 
     return network, loss
 
 
 def image_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
     network, count = ImageNetwork(), 10
-    pool = torch.from_numpy(np.stack([random_scene(rng) for _ in range(12_000)]))
+    pool = torch.from_numpy(np.stack([random_scene(rng) for _ in range(20_000)]))
 
     def loss() -> torch.Tensor:
         batch = pool[torch.randint(len(pool), (count,))].rot90(int(rng.integers(4)), (2, 3))
@@ -80,7 +85,7 @@ def image_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
         strength = strength / (1 + 8 * footprint.abs().mean((1, 2), keepdim=True) * torch.rand(each))
         footprint = footprint * strength * (1 - 2 * coin(0.5, *each))
         picture = mean / mean.std((1, 2), keepdim=True) * spread(0.5, 100, *each)
-        is_mean = coin(0.25, *each)
+        is_mean = coin(0.3, *each)
         clean = torch.lerp(footprint, picture - picture.mean((1, 2), keepdim=True), is_mean)
         guide = picture + blur(torch.randn(count, SIDE, SIDE), 1.0) * noise * spread(0.3, 2, *each)
         estimate = network(clean + torch.randn_like(clean) * noise, noise, guide * (1 - is_mean) * coin(0.93, *each))

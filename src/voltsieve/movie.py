@@ -26,6 +26,8 @@ class Metadata:
     """Height and width of a pixel, in micrometres."""
     sources: tuple[Path, ...] = ()
     """The files and folders that the pixels come from. Nothing may overwrite them."""
+    trial_starts: tuple[int, ...] = ()
+    """The frames, after the first, at which a separate trial starts. Nothing is smoothed across them."""
 
     def __post_init__(self) -> None:
         if self.rate is not None and not 0 < self.rate < math.inf:

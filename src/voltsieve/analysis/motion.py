@@ -39,24 +39,30 @@ def is_moving(changes: torch.Tensor, mean: torch.Tensor, precision: torch.Tensor
     return bool((large & (along > 0.3 * (first * second).sum(1))).any())
 
 
-def find_shifts(frames: torch.Tensor, mean: torch.Tensor, sigma: float, limit: int) -> torch.Tensor:
-    """(t, 2) shifts of at most `limit` pixels, good to about a fifth of one, with their median at zero.
+class Tracker:
+    """Finds shifts of at most `limit` pixels, good to about a tenth of one, in frames like these (t, y, x) ones.
 
-    `frames` (t, y, x) have been pooled by two, `mean` is their mean and `sigma` their noise.
+    Their noise has unit variance. The usual place is the median one.
     """
-    strength = float(detail(slopes(blur(mean, 0.7)), 2).square().sum((1, 2)).mean()) / sigma**2
-    # Dim frames are averaged until the picture stands out.
-    count = min(max(1, len(frames) // 16), int(100 / (strength + 1e-3)) + 1)
-    binned = bin_frames(frames, count)
-    sample = binned[:: max(1, len(binned) // 128)]
-    template = mean
-    for _ in range(3):
-        shifts = match(sample, template, limit / 2)
-        template = translate(sample, shifts.median(0).values - shifts).mean(0)
-    shifts = 2 * torch.cat([match(chunk, template, limit / 2) for chunk in binned.split(_CHUNK)])
-    shifts = F.interpolate(shifts.T[None], len(binned) * count, mode="linear")
-    shifts = F.pad(shifts, (0, len(frames) % count), mode="replicate")[0].T
-    return (shifts - shifts.median(0).values).clamp(-limit, limit)
+
+    def __init__(self, frames: torch.Tensor, limit: float) -> None:
+        self._limit, self._template = limit, frames.mean(0)
+        strength = float(detail(slopes(blur(self._template, 0.7)), 2).square().sum((1, 2)).mean())
+        # Dim frames are averaged until the picture stands out.
+        self._count = min(max(1, len(frames) // 16), int(100 / (strength + 1e-3)) + 1)
+        binned = bin_frames(frames, self._count)
+        sample = binned[:: max(1, len(binned) // 96)]
+        for _ in range(3):
+            shifts = match(sample, self._template, limit)
+            self._template = translate(sample, shifts.median(0).values - shifts).mean(0)
+
+    def __call__(self, frames: torch.Tensor) -> torch.Tensor:
+        """(t, 2) shifts."""
+        count = min(self._count, len(frames))
+        binned = bin_frames(frames, count)
+        shifts = torch.cat([match(chunk, self._template, self._limit) for chunk in binned.split(_CHUNK)])
+        shifts = F.interpolate(shifts.T[None], len(binned) * count, mode="linear")
+        return F.pad(shifts, (0, len(frames) % count), mode="replicate")[0].T.clamp(-self._limit, self._limit)
 
 
 def match(frames: torch.Tensor, template: torch.Tensor, limit: float) -> torch.Tensor:

@@ -4,33 +4,33 @@ import torch
 
 from voltsieve.analysis.filters import blur, blur_matrix
 
+# For frames pooled by four: cells of about 50 and 250 pixels.
+CELL_RADII = (0.75, 1.4)
+
 
 def noise_skew(frames: torch.Tensor) -> torch.Tensor:
     """(y, x) skewness of the noise in (t, y, x) frames of unit variance. Few photons make bright outliers common."""
-    sample = frames[:: max(1, len(frames) // 800)].clamp(-6, 6)
-    return blur((sample * sample * sample).mean(0), 2.0).clamp(min=0)
+    sample = frames[:: max(1, len(frames) // 600)].clamp(-6, 6)
+    return blur((sample * sample).mul_(sample).mean(0), 2.0).clamp(min=0)
 
 
 def unskew(scores: torch.Tensor, skew: torch.Tensor) -> torch.Tensor:
-    """Pull in the bright tail of `scores`, in place, so that it is as rare as a Gaussian's."""
+    """Pull in the bright tail of `scores`, in place, so that it is about as rare as a Gaussian's."""
     return scores.div_(scores.clamp(0, 8).mul_(skew / 8).add_(1))
 
 
 class Blobs:
-    """A Gaussian of `radius` pixels, and of unit length, around every pixel of a (y, x) frame."""
+    """A Gaussian of `radius` pixels, and of unit length, around every pixel of a frame. Radius 0 is the pixel alone."""
 
     def __init__(self, skew: torch.Tensor, radius: float) -> None:
-        matrices = (blur_matrix(size, radius, False, skew.device) for size in skew.shape)
+        matrices = (blur_matrix(size, max(radius, 0.1), False, skew.device) for size in skew.shape)
         self._rows, self._columns = (matrix / matrix.norm(dim=1, keepdim=True) for matrix in matrices)
-        self._skew = self._rows**3 @ skew @ self._columns.T**3
-        self._single = radius < 0.2
+        self.skew = self._rows**3 @ skew @ self._columns.T**3
+        self._radius = radius
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
         """The response of each to (t, y, x) frames. White noise keeps its variance."""
-        return frames.clone() if self._single else self._rows @ (frames @ self._columns.T)
-
-    def unskew(self, responses: torch.Tensor) -> torch.Tensor:
-        return unskew(responses, self._skew)
+        return self._rows @ (frames @ self._columns.T) if self._radius else frames.clone()
 
     def footprints(self, places: torch.Tensor) -> torch.Tensor:
         """(n, pixels): the blobs at (n, 2) rows and columns."""

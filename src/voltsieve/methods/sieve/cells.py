@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import blur
+from voltsieve.methods.sieve.unmix import unmix
 
 # In pixels: a cell lies within the first radius, and its surroundings reach to the second.
-_INSIDE, _AROUND = 10, 14
+_INSIDE, _AROUND = 11, 15
 _LEAST_POWER = 40.0
 _BRANCH_POWER = 1500.0
 _LEAST_AREA = 50
@@ -20,10 +21,34 @@ _MOST_CANDIDATES = 150
 def are_cells(footprints: torch.Tensor, side: int = 1) -> torch.Tensor:
     """Which (k, y, x) footprints have much of their power in one cell-sized place."""
     power = footprints.square()
-    return blur(power, 8 / side).amax((1, 2)) * 2 * torch.pi * (8 / side) ** 2 > 0.25 * power.sum((1, 2))
+    nearby = blur(power * footprints.sign(), 8 / side).abs().amax((1, 2)) * 2 * torch.pi * (8 / side) ** 2
+    return nearby > 0.25 * power.sum((1, 2))
 
 
-def hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
+def bright_places(mean: torch.Tensor) -> torch.Tensor:
+    """(y, x), 1 in the quarter of the picture that looks most like cells and 0 elsewhere."""
+    contrast = _contrast(mean - mean.mean())
+    return (contrast > contrast.flatten().kthvalue(1 + 3 * contrast.numel() // 4).values).float()
+
+
+def separate_cells(footprints: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+    """Standardised (k, y, x) footprints for traces of unit length, with the cells inside them taken out and added.
+
+    `sigma` is each pixel's relative noise.
+    """
+    if not len(footprints):
+        return footprints
+    # The second pass sees the cells that the first one's neighbours hid.
+    for second in (False, True):
+        hidden = _hidden_cells(footprints * sigma) / sigma
+        if second and not len(hidden):
+            break
+        footprints = torch.cat([footprints, 30 * F.normalize(hidden.flatten(1), dim=1).view_as(hidden)])
+        footprints = torch.tensordot(unmix(footprints * sigma, floor=0.1), footprints, 1)
+    return footprints
+
+
+def _hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
     """(n, y, x) footprints of the cells that lie inside other footprints, whose traces have unit length."""
     height, width = footprints.shape[1:]
     contrast, cells = _contrast(footprints), are_cells(footprints)
@@ -31,6 +56,7 @@ def hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
     # What follows a cell this closely is its own branch: the search would have found a second cell so strong.
     ceiling = torch.where(cells, _BRANCH_POWER, torch.inf)[:, None, None]
     peaks = (size >= F.max_pool2d(size, 3, 1, 1)) & (size**2 > _LEAST_POWER) & (size**2 < ceiling)
+    peaks &= blur(contrast * contrast, 8.0) < size**2
     order = size[peaks].argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
     owner, y, x = peaks.nonzero()[order].T
     steps = torch.arange(-_AROUND, _AROUND + 1, device=footprints.device)
@@ -45,7 +71,7 @@ def hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
     taken, found = [complex(*divmod(place, width)) for place in main], []
     for index in (apart & visible).nonzero()[:, 0].tolist():
         place = complex(int(y[index]), int(x[index]))
-        if all(abs(place - other) > 0.7 * _INSIDE for other in taken):
+        if all(abs(place - other) > 0.6 * _INSIDE for other in taken):
             taken.append(place)
             found.append(torch.zeros_like(footprints[0]).index_put_((rows[index], columns[index]), shapes[index], True))
     return torch.stack(found) if found else footprints[:0]
@@ -53,7 +79,7 @@ def hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
 
 def _contrast(images: torch.Tensor) -> torch.Tensor:
     """The response to a centre-surround filter of unit length."""
-    return (blur(images, 3.5) - blur(images, 9.0)) * 15.8
+    return (blur(images, 4.5) - blur(images, 10.0)) * 22
 
 
 def _lift(patches: torch.Tensor, seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -63,9 +89,11 @@ def _lift(patches: torch.Tensor, seen: torch.Tensor) -> tuple[torch.Tensor, torc
     distance = torch.hypot(y, x)
     ring = ((distance >= _INSIDE) & (distance <= _AROUND) & seen).flatten(1).float()
     plane, values, weights = torch.stack([torch.ones_like(y), y, x]).flatten(1), patches.flatten(1), ring
+    # Half a ring cannot tell a slope from a stripe that runs into the picture.
+    stiffness = 1e-3 + 1e7 * (1 - seen.float().mean((1, 2)))[:, None] ** 3 * plane.new_tensor([0, 1, 1])
     for _ in range(4):
         weighted = weights[:, None] * plane
-        normal = (weighted @ plane.T + 1e-3 * torch.eye(3, device=patches.device)).cpu()
+        normal = (weighted @ plane.T + stiffness.diag_embed()).cpu()
         rest = values - torch.linalg.solve(normal, (weighted @ values[..., None]).cpu()).to(values)[..., 0] @ plane
         scatter = (rest.abs() * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True).clamp(min=1e-9)
         # A neighbour that reaches into the ring is an outlier.
@@ -73,5 +101,9 @@ def _lift(patches: torch.Tensor, seen: torch.Tensor) -> tuple[torch.Tensor, torc
     rest, core = rest.view_as(patches) * seen, (distance < 0.55 * _INSIDE) & seen
     height = (rest * core).sum((1, 2)) / core.sum((1, 2))
     window = ((_INSIDE + 1.5 - distance) / 3).clamp(0, 1)
-    return (rest - scatter[..., None]).clamp(min=0) * window, height > APART * scatter[:, 0]
-APART=4
+    # A stripe of background runs on in two opposite directions, or in one and out of the picture.
+    sectors = F.one_hot((torch.atan2(y, x) * 4 / torch.pi).round().long().flatten() % 8, 8).float()
+    counts = ring @ sectors
+    high, hidden = (rest.flatten(1) * ring) @ sectors > 0.4 * height[:, None] * counts, counts < 8
+    stripe = (high & (high | hidden).roll(4, 1)).any(1)
+    return (rest - scatter[..., None]).clamp(min=0) * window, (height > 4 * scatter[:, 0]) & ~stripe

@@ -26,21 +26,24 @@ class ImageDenoiser:
         self._unit = float(precision.sum() / (precision > 0).sum().clamp(min=1)) or 1.0
         self._precision = pool(precision[None] / self._unit, side) / side
         # Dead and very noisy pixels borrow their neighbours' values, so that they do not spread.
-        self._sound = self._precision > 0.3 * blur(self._precision, 2.0).clamp(min=0.1)
+        self._sound = self._precision > 0.2 * blur(self._precision, 2.0).clamp(min=0.1)
         self._flawless = bool(self._sound.all())
-        self._sigma = self._patch(1 / self._precision.clamp(min=1e-3)).clamp(min=1e-3)
+        self.sigma = self._patch(1 / self._precision.clamp(min=1e-3)).clamp(min=1e-3)
         self._side = side
         guide = torch.zeros_like(precision) if guide is None else guide * self._unit
         self._guide = self.whiten.decorrelate(self._patch(pool(guide[None], side)))
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """(n, y, x) images with unit noise, denoised."""
-        return self._denoise(images * self._sigma, self._sigma) * self._precision
+        denoised = self._denoise(images * self.sigma, self.sigma) * self._precision
+        return (
+            denoised if self._flawless else torch.where(self._sound, denoised, denoised.clamp(images - 4, images + 4))
+        )
 
     def mean(self, image: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
         """The (y, x) mean image in the movie's units, denoised. `counts` is the number of frames behind each pixel."""
         most, level = counts.max().clamp(min=1), image[self._sound[0]].median().nan_to_num()
-        scale, sigma = self._unit * most.sqrt(), self._sigma * self._patch((most / counts.clamp(min=1)).sqrt()[None])
+        scale, sigma = self._unit * most.sqrt(), self.sigma * self._patch((most / counts.clamp(min=1)).sqrt()[None])
         denoised = self._denoise((image - level)[None] * scale, sigma.clamp(min=1e-3)) / scale + level
         return torch.where(self._sound[0], denoised[0], image)
 
@@ -65,12 +68,14 @@ class ImageDenoiser:
         for axis, deviation in self.whiten.line_noise.items():
             across = -3 - axis
             stripe = (deviation * self._unit) ** 2 * self._side
-            chance = 1.6 * float(self._sigma.square().mean()) / images.shape[axis]
+            chance = 1.6 * float(self.sigma.square().mean()) / images.shape[axis]
             smooth = images - blur(images, 2.0, flat=True)
             fine = smooth.median(axis, keepdim=True).values
             lines = images.median(axis, keepdim=True).values
             broad = blur(lines, 2.0, flat=True)
             power = blur(broad * broad, float(images.shape[across]) / 8)
-            offsets = fine - blur(fine, 2.0, flat=True) + broad * (0.4 * (stripe + chance) / (power + 1e-12)).clamp(max=1)
+            offsets = (
+                fine - blur(fine, 2.0, flat=True) + broad * (0.4 * (stripe + chance) / (power + 1e-12)).clamp(max=1)
+            )
             images = images - offsets * stripe / (stripe + chance)
         return images

@@ -26,5 +26,7 @@ def fast_precision(device: torch.device) -> torch.autocast:
 def pretrained(kind: type[Network], name: str, device: torch.device) -> Network:
     """A network of that kind with the weights that ship with the package."""
     network = kind()
-    network.load_state_dict(safetensors.torch.load((files(__package__) / "weights" / f"{name}.safetensors").read_bytes()))
+    network.load_state_dict(
+        safetensors.torch.load((files(__package__) / "weights" / f"{name}.safetensors").read_bytes())
+    )
     return network.requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

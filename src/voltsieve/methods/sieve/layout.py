@@ -1,10 +1,13 @@
 """Cutting a movie into overlapping boxes that are denoised one by one and blended."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+
+from voltsieve.movie import Movie
 
 TILE_SIDE, TILE_OVERLAP = 144, 20
 SHORTEST_WINDOW, LONGEST_WINDOW, WINDOW_OVERLAP = 4096, 12288, 128
@@ -20,6 +23,25 @@ class Box:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.spans))
+
+    @property
+    def pixel_weights(self) -> np.ndarray:
+        return self.weights[1][:, None] * self.weights[2]
+
+    def read(self, movie: Movie, step: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """The box's part of the movie, `step` frames at a time, each with its place in the box."""
+        rows, columns = (slice(span.start, span.stop) for span in self.spans[1:])
+        for at in range(0, self.shape[0], step):
+            frames = self.spans[0][at : at + step]
+            yield slice(at, at + step), movie.read(frames.start, frames.stop, rows, columns)
+
+    def halves(self) -> list["Box"]:
+        """Two boxes that overlap in time, and add up to this one."""
+        (frames, rows, columns), count = self.spans, self.shape[0]
+        return [
+            Box((frames[part.start : part.stop], rows, columns), (weights * self.weights[0][part], *self.weights[1:]))
+            for part, weights in _spans(count, count - 1, WINDOW_OVERLAP)
+        ]
 
 
 def cut(shape: tuple[int, int, int]) -> list[Box]:

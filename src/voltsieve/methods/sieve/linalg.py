@@ -1,21 +1,34 @@
-"""Small matrix problems, solved in double precision on the processor, which suits every device."""
+"""Small matrix problems. They are solved on the processor, in double precision, which not every GPU has."""
+
+import math
 
 import torch
 
 
-def eigen(symmetric: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Eigenvalues from the largest down, and eigenvectors as columns."""
-    values, vectors = torch.linalg.eigh(symmetric.cpu().double())
-    return values.flip(0).to(symmetric), vectors.flip(1).to(symmetric)
+def eigen(symmetric: torch.Tensor, above: float) -> torch.Tensor:
+    """The eigenvectors, as columns, whose eigenvalues exceed `above`, from the largest down."""
+    matrix = symmetric.cpu()
+    # Usually there are none, which a Cholesky factorisation shows far sooner.
+    if not torch.linalg.cholesky_ex(above * torch.eye(len(matrix)) - matrix).info:
+        return symmetric[:, :0]
+    values, vectors = torch.linalg.eigh(matrix.double())
+    return vectors[:, values > above].flip(1).to(symmetric)
 
 
-def duals(vectors: torch.Tensor) -> torch.Tensor:
-    """For (k, n) vectors, the (k, n) filters that give their least-squares coefficients."""
+def duals(vectors: torch.Tensor, most_confusion: float = math.inf) -> tuple[list[int], torch.Tensor]:
+    """Which of (k, n) vectors are kept, and the filters that give their least-squares coefficients.
+
+    Vectors are dropped until the others multiply the noise of none by more than `most_confusion`.
+    """
     exact = vectors.cpu().double()
     norms = exact.norm(dim=1, keepdim=True).clamp(min=1e-30)
-    exact = exact / norms
-    gram = exact @ exact.T + 1e-10 * torch.eye(len(exact))
-    return (torch.linalg.inv(gram) / norms @ exact).to(vectors)
+    gram = exact @ exact.T / (norms * norms.T) + 1e-10 * torch.eye(len(exact))
+    kept = list(range(len(exact)))
+    while True:
+        inverse = torch.linalg.inv(gram[kept][:, kept])
+        if not kept or inverse.diagonal().max() <= most_confusion**2:
+            return kept, (inverse / (norms[kept] * norms[kept].T) @ exact[kept]).to(vectors)
+        del kept[int(inverse.diagonal().argmax())]
 
 
 def orthonormal(vectors: torch.Tensor) -> torch.Tensor:

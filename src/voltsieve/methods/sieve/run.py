@@ -1,57 +1,110 @@
 """Running `sieve` on a whole movie, box by box."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain, groupby
 
+import numpy as np
 import torch
 
 from voltsieve.engine.executor import Executor, single_threaded_torch
-from voltsieve.factors import FactorMovie, Patch
+from voltsieve.factors import Arrays, FactorMovie, Patch
 from voltsieve.methods.base import Options
-from voltsieve.methods.sieve.fit import Level, delays, factorise
+from voltsieve.methods.sieve.alignment import largest_shift
 from voltsieve.methods.sieve.layout import Box, cut
-from voltsieve.methods.sieve.subpixel import remove_subpixel_motion
-from voltsieve.methods.sieve.tile import largest_shift, load_tile
+from voltsieve.methods.sieve.model import BoxModel, CanvasTooLarge
 from voltsieve.movie import Movie
+
+_MOST_VOXELS = 95_000_000
+# Measured: the frames in float32, their pooled copies and one residual; then the networks and the noise sample.
+_BYTES_PER_VOXEL, _BYTES_PER_PIXEL, _BYTES_PER_BOX = 6.6, 5000, 25_000_000
+_FRAMES_PER_PATCH = 128
+
+Term = tuple[tuple[range, range, range], Arrays]
 
 
 def denoise(movie: Movie, options: Options, executor: Executor) -> FactorMovie:
     boxes = cut(movie.shape)
-    bytes_each = max(map(_working_memory, boxes))
+    bytes_each = max(map(working_memory, boxes))
     executor.require(bytes_each)
     work = partial(_denoise_box, executor.stage(movie), executor)
     with single_threaded_torch():
-        patches = [patch for some in executor.map(work, boxes, label="Denoising", bytes_each=bytes_each) for patch in some]
+        patches = list(chain.from_iterable(executor.map(work, boxes, label="Denoising", bytes_each=bytes_each)))
     return FactorMovie(movie.shape, patches, movie.metadata)
 
 
-def _working_memory(box: Box) -> int:
+def working_memory(box: Box) -> int:
+    """Bytes for one box, if its sample moves as far as is followed."""
     frames, height, width = box.shape
-    margin = 2 * largest_shift(box.shape)
-    return 6 * frames * (height + margin) * (width + margin)
+    margin = 2 * largest_shift(height, width) + 2
+    pixels = (height + margin) * (width + margin)
+    voxels = min(frames * pixels, _MOST_VOXELS)
+    return int(_BYTES_PER_VOXEL * voxels + min(_BYTES_PER_PIXEL, 12 * frames) * height * width + _BYTES_PER_BOX)
 
 
 @torch.inference_mode()
 def _denoise_box(movie: Movie, executor: Executor, box: Box) -> list[Patch]:
-    tile = load_tile(movie, box.spans, executor.device)
-    courses, images = [], []
-    if tile.origins is not None:
-        moving = remove_subpixel_motion(tile, tile.origins)
-        courses.append(moving[0]), images.append(moving[1])
-    full = Level(tile, tile.frames, 1)
-    half = full.pooled(2)
-    found = factorise(full, half, half.pooled(2))
-    courses.append(found.traces), images.append(found.footprints)
-    late = delays(half, found)
-    courses.append(late[0]), images.append(late[1])
-    sigma = torch.where(tile.precision > 0, 1 / tile.precision, 0)
-    arrays = {
-        "courses": torch.cat([torch.ones_like(tile.loudness)[None], *courses]).T.contiguous().cpu().numpy(),
-        "images": torch.cat([tile.clean_mean[None], torch.cat(images) * sigma]).cpu().numpy(),
-        "frame_weights": box.weights[0],
-        "pixel_weights": box.weights[1][:, None] * box.weights[2],
-    }
-    if tile.origins is not None:
-        arrays["origins"] = tile.origins.numpy()
-    global LAST
-    LAST = found
-    return [Patch(box.spans, executor.scratch.keep(arrays))]
+    try:
+        model = BoxModel(movie, box, executor.device, _MOST_VOXELS)
+    except CanvasTooLarge:
+        pass
+    else:
+        terms = chain(_low_rank(model), _events(model), _gaps(movie, box) if model.has_gaps else ())
+        return [Patch(spans, executor.scratch.keep(arrays)) for spans, arrays in terms]
+    return [patch for half in box.halves() for patch in _denoise_box(movie, executor, half)]
+
+
+def _low_rank(model: BoxModel) -> Iterator[Term]:
+    box, tile, fixed = model.box, model.tile, model.fixed.cpu().numpy()
+    ones = np.ones((box.shape[0], 1), np.float32)
+    yield (
+        box.spans,
+        {
+            "courses": np.hstack([ones, model.courses.T.cpu().numpy()]),
+            "images": torch.cat([tile.clean_mean[None], model.images * tile.sigma]).cpu().numpy(),
+            "frame_weights": box.weights[0],
+            "pixel_weights": box.pixel_weights * ~fixed,
+            **({"origins": model.aligner.origins.numpy()} if model.aligner else {}),
+        },
+    )
+    if fixed.any():
+        still = np.where(fixed, model.camera_mean.cpu().numpy(), 0) * box.pixel_weights
+        yield box.spans, {"courses": box.weights[0][:, None], "images": still[None]}
+
+
+def _events(model: BoxModel) -> Iterator[Term]:
+    box, sigma, (_, height, width) = model.box, model.tile.sigma, model.box.shape
+    weights = box.pixel_weights * ~model.fixed.cpu().numpy()
+    for _, group in groupby(model.events(), key=lambda event: event[0] // _FRAMES_PER_PATCH):
+        images = {}
+        for at, added in group:
+            top, left = model.aligner.origins[at].tolist() if model.aligner else (0, 0)
+            images[at] = (
+                (added * sigma)[top : top + height, left : left + width].cpu().numpy() * weights * box.weights[0][at]
+            )
+        yield from _spots(box, images)
+
+
+def _gaps(movie: Movie, box: Box) -> Iterator[Term]:
+    """Pixels that are missing in some frames stay missing there."""
+    for span, raw in box.read(movie, _FRAMES_PER_PATCH):
+        missing = np.where(np.isfinite(raw), np.float32(0), np.float32(np.nan))
+        yield from _spots(box, dict(enumerate(missing, span.start)))
+
+
+def _spots(box: Box, images: dict[int, np.ndarray]) -> Iterator[Term]:
+    """The term that adds sparse (y, x) images to those frames of the box, unless they are all empty."""
+    first, stop, pixels = min(images), max(images) + 1, box.shape[1] * box.shape[2]
+    places = {at: np.flatnonzero(image) for at, image in images.items()}
+    if any(map(len, places.values())):
+        yield (
+            (box.spans[0][first:stop], box.spans[1], box.spans[2]),
+            {
+                "courses": np.zeros((stop - first, 0), np.float32),
+                "images": np.zeros((0, *box.shape[1:]), np.float32),
+                "spot_places": np.concatenate([(at - first) * pixels + place for at, place in places.items()]).astype(
+                    np.int32
+                ),
+                "spot_values": np.concatenate([images[at].flat[place] for at, place in places.items()]),
+            },
+        )

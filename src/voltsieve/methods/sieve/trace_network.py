@@ -1,7 +1,5 @@
 """The network that denoises traces. `scripts/sieve_networks` trains it on random ones."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -11,13 +9,6 @@ from voltsieve.methods.sieve.layers import compress, fast_precision
 WIDTH = 32
 DILATIONS = (1, 2, 4, 8, 1)
 _INPUTS, _SUMMARIES, _SETTINGS = 6, 6, 3
-
-
-@dataclass
-class TraceContext:
-    """What the network has learnt of each trace from its whole length: a scale and a shift for each layer."""
-
-    modulations: list[torch.Tensor]
 
 
 class TraceNetwork(nn.Module):
@@ -37,27 +28,35 @@ class TraceNetwork(nn.Module):
             nn.Sequential(nn.Linear(2 * WIDTH, 64), nn.SiLU(), nn.Linear(64, 2 * WIDTH)) for _ in DILATIONS
         )
 
+    def empty_context(self, count: int) -> torch.Tensor:
+        """Room for what the network learns of `count` whole traces: a scale and a shift for each layer."""
+        return self.last.weight.new_empty(count, len(DILATIONS), 2 * WIDTH)
+
     def forward(
-        self, noisy: torch.Tensor, linear: torch.Tensor, settings: torch.Tensor, known: TraceContext | None = None
-    ) -> tuple[torch.Tensor, TraceContext]:
-        """The denoised traces and their context. Pass that as `known` to denoise a short stretch of the same cells."""
+        self,
+        noisy: torch.Tensor,
+        linear: torch.Tensor,
+        settings: torch.Tensor | None,
+        known: torch.Tensor | None = None,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The denoised traces and their context. For a short stretch of the same cells, pass that, and no settings."""
         slow, slower = _moving_mean(noisy, 11), _moving_mean(noisy, 61)
         rest, fast = noisy - linear, noisy - slow
         step = torch.diff(noisy, dim=1, prepend=noisy[:, :1])
         inputs = compress(torch.stack([rest, fast, linear - slow, slow - slower, step, linear / 4], -1))
-        summary = None if known else self.summarise(_summarise(inputs, settings))
-        modulations = list(known.modulations) if known else []
+        summary = None if settings is None else self.summarise(_summarise(inputs, settings))
+        modulations = [] if known is None else list(known.unbind(1))
         with fast_precision(noisy.device):
             hidden = F.silu(self.first(inputs.permute(0, 2, 1)[:, :, None]))
             for depth, layer in enumerate(self.layers):
                 if summary is not None:
                     pooled = hidden.permute(0, 2, 3, 1).mean((1, 2)).float()
-                    modulations.append(self.modulate[depth](torch.cat([pooled * 4, summary], 1))[..., None, None])
-                scale, shift = modulations[depth].chunk(2, 1)
+                    modulations.append(self.modulate[depth](torch.cat([pooled * 4, summary], 1)))
+                scale, shift = modulations[depth][..., None, None].to(hidden.dtype).chunk(2, 1)
                 hidden = hidden + F.silu(torch.addcmul(shift, layer(hidden), 1 + scale))
             correction, passed = self.last(hidden)[:, :, 0].float().unbind(1)
         # The second term lets an event of any size through whole.
-        return linear + correction + torch.sigmoid(passed - 3) * rest, TraceContext(modulations)
+        return linear + correction + torch.sigmoid(passed - 3) * rest, torch.stack(modulations, 1)
 
 
 def _moving_mean(traces: torch.Tensor, width: int) -> torch.Tensor:

@@ -1,5 +1,7 @@
 """Denoising traces. They are (n, t), with white noise of unit variance."""
 
+from itertools import pairwise
+
 import torch
 
 from voltsieve.methods.sieve.layers import pretrained
@@ -9,6 +11,8 @@ from voltsieve.methods.sieve.trace_network import TraceNetwork
 _SAMPLES_PER_BATCH = 16_000
 # The network's weights for errors at spikes and for keeping their mean height, in cells and elsewhere.
 CELL_SETTINGS, OTHER_SETTINGS = (5.0, 0.4), (1.5, 0.0)
+# Whatever the network makes of an unfamiliar trace, it may remove no more than noise could be.
+MOST_REMOVED = 4.5
 
 
 def denoise_roughly(traces: torch.Tensor) -> torch.Tensor:
@@ -20,30 +24,46 @@ def denoise_roughly(traces: torch.Tensor) -> torch.Tensor:
     return linear + rest * (rest.abs() - 2.5).clamp(0, 1)
 
 
-def choose_settings(traces: torch.Tensor, cells: torch.Tensor) -> tuple[torch.Tensor, float]:
+class TraceDenoiser:
+    """Denoises one tile's traces into `traces`, and keeps what the network learnt of them in `context`.
+
+    `cells` (n,) marks the traces of compact, positive footprints, and `loudness` (t,) scales the noise.
+    Nothing is smoothed across the frames in `cuts`, where trials start.
+    """
+
+    def __init__(self, noisy: torch.Tensor, cells: torch.Tensor, loudness: torch.Tensor, cuts: list[int]) -> None:
+        self._network = pretrained(TraceNetwork, "traces", noisy.device)
+        self._settings, self.sign = _choose_settings(noisy, cells)
+        self.traces, self.context = torch.empty_like(noisy), self._network.empty_context(len(noisy))
+        step = max(1, _SAMPLES_PER_BATCH // noisy.shape[1])
+        for rows in (slice(at, at + step) for at in range(0, len(noisy), step)):
+            batch = noisy[rows] * self.sign
+            self.traces[rows], self.context[rows] = self._denoise(batch, loudness, self._settings[rows], None)
+            for span in (slice(*ends) for ends in pairwise([0, *cuts, noisy.shape[1]]) if cuts):
+                self.traces[rows, span] = self._denoise(batch[:, span], loudness[span], None, self.context[rows])[0]
+        self.traces *= self.sign
+
+    def _denoise(
+        self, noisy: torch.Tensor, loudness: torch.Tensor, settings: torch.Tensor | None, context: torch.Tensor | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        level = loudness.square().mean().sqrt()
+        linear = wiener(noisy / level) * level
+        steady = linear + (noisy - linear) / loudness
+        estimate, context = self._network(steady, linear, settings, context)
+        # The network knows only what it was trained on. What it removed must look like noise, or goes back.
+        removed = steady - estimate
+        removed = removed - wiener(removed, caution=4.0)
+        return noisy - removed.clamp(-MOST_REMOVED, MOST_REMOVED) * loudness, context
+
+
+def _choose_settings(traces: torch.Tensor, cells: torch.Tensor) -> tuple[torch.Tensor, float]:
     """The network's (n, 3) settings, and the sign that makes spikes point up.
 
-    The traces of `cells` rise with brightness. Those share one indicator, so the clear ones show which
-    way the faint ones' spikes point.
+    Cells share one indicator, so the clear ones show which way the faint ones' spikes point.
     """
-    fast = traces[:, 4:-4] - (traces[:, :-8] + traces[:, 8:]) / 2
+    fast = traces[cells, 4:-4] - (traces[cells, :-8] + traces[cells, 8:]) / 2
     skew = fast.pow(3).mean(1) / fast.square().mean(1).clamp(min=1e-6) ** 1.5 * (fast.shape[1] / 8) ** 0.5
-    votes = skew[cells].clamp(-8, 8)
-    known = votes.sum().abs() > max(4 * len(votes) ** 0.5, 0.6 * float(votes.abs().sum()))
+    votes = (skew.abs() - 2).clamp(0, 8) * skew.sign()
+    known = votes.sum().abs() > max(2.0, 0.5 * float(votes.abs().sum()))
     weights = torch.where(cells[:, None], traces.new_tensor(CELL_SETTINGS), traces.new_tensor(OTHER_SETTINGS))
     return torch.cat([(cells & known).float()[:, None], weights], 1), -1.0 if votes.sum() < 0 else 1.0
-
-
-def denoise_traces(traces: torch.Tensor, cells: torch.Tensor, loudness: torch.Tensor) -> torch.Tensor:
-    """`cells` (n,) marks the traces of compact, positive footprints; `loudness` (t,) scales the noise."""
-    network = pretrained(TraceNetwork, "traces", traces.device)
-    settings, sign = choose_settings(traces, cells)
-    results, step = [], max(1, _SAMPLES_PER_BATCH // traces.shape[1])
-    for batch, chosen in zip((traces * sign).split(step), settings.split(step), strict=True):
-        linear = wiener(batch / loudness.square().mean().sqrt()) * loudness.square().mean().sqrt()
-        steady = linear + (batch - linear) / loudness
-        rest = steady - network(steady, linear, chosen)[0]
-        # The network knows only what it was trained on. What it removed must look like noise, or goes back.
-        rest = rest - wiener(rest, caution=4.0)
-        results.append(batch - rest.clamp(-4.5, 4.5) * loudness)
-    return torch.cat(results) * sign

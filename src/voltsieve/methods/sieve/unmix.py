@@ -6,21 +6,25 @@ from voltsieve.analysis.filters import blur, pool
 
 _MOST_FEATURES = 1500
 _TAILS = 2.0
+_MOST_STEPS = 25
 
 
-def unmix(images: torch.Tensor, steps: int = 25) -> torch.Tensor:
+def unmix(images: torch.Tensor, floor: float = 0.0) -> torch.Tensor:
     """The (n, n) matrix whose product with (n, y, x) images is as sparse as possible. Its rows have unit length.
 
-    This is independent component analysis of the images' detail, with a Student's t prior.
+    This is independent component analysis of the images' detail, with a Student's t prior. Denoised
+    images are empty in places, which leaves nothing to measure sparseness against: give them a `floor` of noise.
     """
     features = _features(images)
+    if floor:
+        features += floor * torch.randn(features.shape, generator=torch.Generator().manual_seed(0)).to(features)
     count, size = features.shape
     identity = torch.eye(count, device=images.device)
     matrix = identity / features.abs().median(1, keepdim=True).values.clamp(min=1e-6) / 1.5
     sources = matrix @ features
     spread = _TAILS + sources * sources
     cost, pace = float(spread.log().sum()) * (_TAILS + 1) / 2 / size, 1.0
-    for _ in range(steps):
+    for _ in range(_MOST_STEPS):
         weights = (_TAILS + 1) / size / spread
         slope = (weights * sources) @ sources.T - identity
         curvature = 0.8 * weights @ (spread - _TAILS).T

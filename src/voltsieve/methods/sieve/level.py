@@ -1,0 +1,114 @@
+"""A standardised tile at one resolution, and the least-squares steps between its footprints and traces."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+
+from voltsieve.analysis.filters import pool
+from voltsieve.methods.sieve.cells import are_cells
+from voltsieve.methods.sieve.images import ImageDenoiser
+from voltsieve.methods.sieve.linalg import duals, orthonormal
+from voltsieve.methods.sieve.significance import activity
+from voltsieve.methods.sieve.tile import Tile, chunks
+from voltsieve.methods.sieve.unmix import unmix
+
+# In units of the noise: the power below which a denoised footprint is empty, and the evidence that a trace needs.
+_LEAST_POWER, _LEAST_ACTIVITY = 10.0, 3.0
+# The most that telling a footprint from the others may multiply the noise of its trace.
+_MOST_CONFUSION = 8.0
+
+
+@dataclass(frozen=True)
+class Components:
+    """The tile's signal is the sum of footprints times traces."""
+
+    footprints: torch.Tensor
+    """(k, y, x), mostly positive, each scaled so that its trace has unit noise."""
+    filters: torch.Tensor
+    """(k, pixels), which read the traces from standardised frames."""
+    cells: torch.Tensor
+    """(k,), true for compact footprints."""
+    noisy: torch.Tensor
+    traces: torch.Tensor
+    """(k, t), before and after denoising."""
+
+    def __len__(self) -> int:
+        return len(self.traces)
+
+    def with_traces(self, traces: torch.Tensor) -> "Components":
+        return replace(self, traces=traces)
+
+
+class Level:
+    """The tile's (t, y, x) `frames`, pooled by `side`."""
+
+    def __init__(self, tile: Tile, frames: torch.Tensor, side: int = 1) -> None:
+        self.tile, self.frames, self.side = tile, frames, side
+        self.denoise_images = ImageDenoiser(tile.noise, tile.precision, side, tile.clean_mean)
+        self.whiten, self.sigma = self.denoise_images.whiten, self.denoise_images.sigma
+
+    def halved(self) -> "Level":
+        frames = self.frames.new_empty(len(self.frames), *pool(self.frames[:1], 2).shape[1:])
+        for span in chunks(self.frames):
+            frames[span] = pool(self.frames[span], 2)
+        return Level(self.tile, frames, 2 * self.side)
+
+    def footprints(self, courses: torch.Tensor) -> torch.Tensor:
+        """Denoised (k, y, x) footprints, of about one cell each, for traces of unit length that span `courses`."""
+        if not len(courses):
+            return self.frames[:0]
+        courses = orthonormal(courses - courses.mean(1, keepdim=True))
+        images = (courses @ self.frames.flatten(1)).view(-1, *self.frames.shape[1:])
+        images = torch.tensordot(unmix(self.whiten.decorrelate(images * self.sigma)), images, 1)
+        footprints = self.denoise_images(images)
+        return footprints[self.whiten(footprints).square().sum((1, 2)) > _LEAST_POWER]
+
+    def components(self, footprints: torch.Tensor) -> Components:
+        """The footprints that hold more than noise, with their traces, not yet denoised."""
+        footprints, filters = self._filters(footprints)
+        noisy = filters @ self.frames.flatten(1).T
+        while len(noisy):
+            score = activity((noisy / self.tile.loudness).T, _freedom(footprints * self.sigma))
+            weak = score < _LEAST_ACTIVITY
+            if not weak.any():
+                break
+            # Two copies of one cell each look needless while the other is there.
+            directions = F.normalize(filters, dim=1)
+            weak &= ~(((directions @ directions.T).abs() > 0.3) & weak & (score < score[:, None])).any(1)
+            kept, filters = self._filters(footprints[~weak])
+            noisy, footprints = filters @ footprints.flatten(1).T @ noisy, kept
+        return Components(footprints, filters, are_cells(footprints, self.side), noisy, noisy)
+
+    def residual(self, images: torch.Tensor, courses: torch.Tensor) -> torch.Tensor:
+        """What (k, y, x) images times (k, t) courses leave of the frames, with white noise of unit variance."""
+        rest, level = torch.empty_like(self.frames), torch.zeros_like(self.frames[0])
+        for span in chunks(rest):
+            part = torch.addmm(self.frames[span].flatten(1), courses[:, span].T, images.flatten(1), alpha=-1)
+            part = self.whiten(part.div_(self.tile.loudness[span, None]).view(-1, *rest.shape[1:]))
+            level += (part[1::2] - part[:-1:2]).square_().sum(0)
+            rest[span] = part
+        # The noise model fits less well at some places, such as the start of each line.
+        level /= len(rest)
+        misfit = level > 1 + 5 / len(rest) ** 0.5
+        return rest.mul_(torch.where(misfit, level.clamp(max=2).rsqrt(), 1)) if misfit.any() else rest
+
+    def _filters(self, footprints: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The footprints that can be told apart, scaled and turned positive, and their least-squares filters."""
+        white = self.whiten(footprints).flatten(1)
+        kept, filters = duals(white, _MOST_CONFUSION)
+        footprints = footprints[kept]
+        scale = filters.norm(dim=1) * torch.where((footprints * footprints.abs()).sum((1, 2)) < 0, -1, 1)
+        filters = self.whiten.transposed((filters / scale[:, None]).view_as(footprints))
+        return footprints * scale[:, None, None], filters.flatten(1)
+
+
+def _freedom(footprints: torch.Tensor) -> torch.Tensor:
+    """About how many numbers were fitted in each footprint beyond those of a plain blob: its area times its roughness.
+
+    Large footprints count for more, since each round of fitting lets them follow the noise more closely.
+    """
+    power = footprints.square().sum((1, 2))
+    roughness = sum(footprints.diff(dim=axis).square().sum((1, 2)) for axis in (1, 2)) / (4 * power)
+    count = 2.5 * roughness * footprints.abs().sum((1, 2)) ** 2 / power
+    return (count - 30).clamp(min=0) * (1 + count / 400)
