@@ -1,0 +1,235 @@
+"""Deciding which cells spike, when, and in which direction, on raw and denoised traces alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from voltsieve.analysis.beats import UPSTROKES, find_beats
+from voltsieve.analysis.peaks import FEW, Peaks, baseline_window, find_peaks, is_white, split_trace
+from voltsieve.analysis.rois import Rois
+from voltsieve.analysis.traces import around_events, fill_gaps, half_width, slow_baseline, white_noise
+
+FEWEST_FRAMES = 16
+LEAST_SURPRISE = 4.0
+# Tried in turn until some cell spikes: a slow indicator or a fast camera makes spikes wider.
+WIDTHS = (1, 3, 9)
+# The largest share of a cell's spike that shows in a region that it touches, and in one farther away.
+TOUCHING_LEAK, DISTANT_LEAK = 0.6, 0.15
+TOUCHING_PIXELS = 4
+
+
+@dataclass(frozen=True)
+class Spikes:
+    """One cell's spikes."""
+
+    frames: np.ndarray
+    heights: np.ndarray
+    """Above the local baseline, in the trace's units; negative for spikes that point down."""
+    polarity: int
+    """1 or -1. A silent cell has that of the others, and 0 if none spikes."""
+    width: int
+    """The duration in frames that the search was tuned to."""
+    peaks: Peaks | None = None
+    """The evidence for them."""
+
+
+@dataclass(frozen=True)
+class _Cell:
+    trace: np.ndarray
+    brief: np.ndarray
+    subthreshold: float
+    """The range of the activity under the spikes."""
+    camera_noise: float
+    """The deviation of the raw trace's noise; zero if unknown."""
+    brightness: float
+    peaks: Peaks | None = None
+
+
+def find_spikes(traces: np.ndarray, rois: Rois | None = None, camera_noise: np.ndarray | None = None) -> list[Spikes]:
+    """The spikes of (cell, t) fluorescence traces from one recording. Cells are judged together, so pass all.
+
+    `rois` tells which cells touch, and so may hold a large copy of each other's spikes. `camera_noise` is
+    each trace's deviation before it was denoised, which helps with the weakest cells.
+    """
+    found: list[Peaks | None] = [None] * len(traces)
+    width = 1
+    if len(traces) and traces.shape[1] >= FEWEST_FRAMES:
+        finite = [fill_gaps(np.asarray(trace, float)) for trace in traces]
+        noise = _own_noise(finite)
+        if camera_noise is not None:
+            noise = list(np.fmax(noise, camera_noise))
+        found, width = _brief_spikes(finite, noise, rois.neighbours(TOUCHING_PIXELS) if rois else [[]] * len(finite))
+        beats, upstroke = long_spikes(finite)
+        # The tip of a long action potential also passes for a brief spike, but a much smaller one.
+        if _typical_size(beats) > 2 * _typical_size(found):
+            found, width = beats, upstroke
+    polarity = _polarity([peaks for peaks in found if peaks])
+    return [
+        Spikes(peaks.frames, peaks.sign * peaks.heights, peaks.sign, width, peaks)
+        if peaks
+        else Spikes(np.empty(0, int), np.empty(0), polarity, width)
+        for peaks in found
+    ]
+
+
+def long_spikes(traces: Sequence[np.ndarray]) -> tuple[list[Peaks | None], int]:
+    """Each finite trace's long action potentials, and the frames that their upstroke may take."""
+    tries = [([find_beats(trace, upstroke) for trace in traces], upstroke) for upstroke in UPSTROKES]
+    beats, upstroke = max(tries, key=lambda attempt: sum(len(peaks.frames) for peaks in attempt[0] if peaks))
+    sizes = {i: _sizes(peaks, abs(float(np.median(traces[i])))) for i, peaks in enumerate(beats) if peaks}
+    # Tissue scatters light, so a patch that does not beat still shows a part of the beats around it.
+    least = 0.4 * np.median(list(sizes.values()), axis=0) if sizes else 0
+    return [peaks if peaks and (sizes[i] > least).any() else None for i, peaks in enumerate(beats)], upstroke
+
+
+def _typical_size(found: Sequence[Peaks | None]) -> float:
+    return float(np.median([peaks.size for peaks in found if peaks] or [0]))
+
+
+def _brief_spikes(
+    traces: list[np.ndarray], noise: list[float], touching: list[list[int]]
+) -> tuple[list[Peaks | None], int]:
+    """Each trace's spikes, and the width that suits them."""
+    for width in (width for width in WIDTHS if baseline_window(width) <= len(traces[0])):
+        cells = _search(traces, noise, touching, width)
+        if any(cell.peaks for cell in cells):
+            measured = _measured_width(cells, width)
+            # Noise favours sharp peaks, so the measured width is too low if anything.
+            wider = max(measured, width + 1)
+            others = _search(traces, noise, touching, wider)
+            if _evidence(others) > _evidence(cells) or (measured > 3 * width and any(c.peaks for c in others)):
+                cells, width = others, wider
+            return [cell.peaks for cell in cells], width
+    return [None] * len(traces), 1
+
+
+def _evidence(cells: Sequence[_Cell]) -> float:
+    """Grows as spikes come out of the camera's noise, until they are beyond doubt. Denoised traces add nothing."""
+    noisy = (cell.peaks for cell in cells if cell.peaks and cell.peaks.noise > cell.camera_noise / 3 > 0)
+    return sum(np.log(min(peaks.surprise, 100)) for peaks in noisy)
+
+
+def _own_noise(traces: Sequence[np.ndarray]) -> list[float]:
+    """Each trace's noise if the recording is raw, and zero if it is not."""
+    white = [is_white(trace, split_trace(trace, 1)[0]) for trace in traces if np.ptp(trace)]
+    return [float(white_noise(trace)) * (2 * sum(white) >= len(white)) for trace in traces]
+
+
+def _search(traces: list[np.ndarray], noise: list[float], touching: list[list[int]], width: int) -> list[_Cell]:
+    """Each trace as a cell, whose `peaks` are its spikes if it has any."""
+    cells = [_describe(trace, own, width) for trace, own in zip(traces, noise, strict=True)]
+    # A denoiser flattens a silent cell, so the others show better how large a change can be without being a spike.
+    usual = np.quantile([cell.subthreshold for cell in cells], 0.75)
+    cells = [replace(cell, subthreshold=max(cell.subthreshold, usual)) for cell in cells]
+    sources: dict[int, _Cell] = {}
+    for index in sorted(range(len(cells)), key=lambda i: -peaks.size if (peaks := cells[i].peaks) else 0):
+        limits = [(cell, TOUCHING_LEAK if i in touching[index] else DISTANT_LEAK) for i, cell in sources.items()]
+        cell = cells[index] = _without_copies(cells[index], limits, width)
+        if _convincing(cell, width):
+            sources[index] = cell
+    peers = [cell for cell in sources.values() if cell.peaks and cell.peaks.alike] or list(sources.values())
+    polarity = _polarity([cell.peaks for cell in peers if cell.peaks])
+    typical = (
+        np.median([_sizes(c.peaks, c.brightness) for c in peers if c.peaks], axis=0) if peers else np.full(2, np.inf)
+    )
+    return [
+        cell if _fits_in(cell, index in sources, typical, polarity, width) else replace(cell, peaks=None)
+        for index, cell in enumerate(cells)
+    ]
+
+
+def _describe(trace: np.ndarray, camera_noise: float, width: int) -> _Cell:
+    brief, slow = split_trace(trace, width)
+    low, high = np.quantile(slow - slow_baseline(slow[None], 1000 * width)[0], [0.025, 0.975])
+    return _with_peaks(_Cell(trace, brief, high - low, camera_noise, abs(float(np.median(trace)))), width)
+
+
+def _with_peaks(cell: _Cell, width: int) -> _Cell:
+    levels = np.unique(cell.trace)
+    # Counts come in steps, and rounding makes even a flat trace flicker by one of them.
+    step = np.diff(levels).min() if len(levels) > FEW else float(np.array_equal(levels, levels.round()))
+    step = max(step, 3e-6 * cell.brightness, 1e-9 * np.ptp(levels), np.finfo(float).tiny)
+    both = [peaks for sign in (1, -1) if (peaks := find_peaks(cell.brief, sign, width, step))]
+    likely = [peaks for peaks in both if peaks.surprise >= LEAST_SURPRISE]
+    return replace(cell, peaks=max(likely, key=lambda peaks: np.sum(peaks.heights**2), default=None))
+
+
+def _without_copies(cell: _Cell, sources: Sequence[tuple[_Cell, float]], width: int) -> _Cell:
+    """The cell without what it holds of larger cells' spikes. Each source comes with the largest share that leaks."""
+    if not cell.peaks:
+        return cell
+    brief, explained = cell.brief.copy(), np.zeros(len(cell.brief))
+    for source, limit in sources:
+        assert source.peaks
+        frames = source.peaks.frames
+        span = around_events(np.arange(len(brief)), frames, width)
+        np.maximum.at(explained, span, limit * source.peaks.heights[:, None])
+        share = np.median(brief[frames] / source.brief[frames])
+        if 4 * cell.peaks.noise / np.sqrt(len(frames)) < abs(share) * source.peaks.size < limit * source.peaks.size:
+            span = np.unique(around_events(np.arange(len(brief)), frames, 3 * width))
+            brief[span] -= share * source.brief[span]
+    # A denoiser copies some spikes and not others, which no single share removes.
+    if np.mean(cell.peaks.heights < explained[cell.peaks.frames]) > 0.7 + 0.3 * np.mean(explained > cell.peaks.size):
+        brief[np.abs(brief) < explained] = 0
+    if np.array_equal(brief, cell.brief):
+        return cell
+    return _with_peaks(replace(cell, brief=brief), width)
+
+
+def _convincing(cell: _Cell, width: int) -> bool:
+    """Whether a cell's peaks are spikes, without the example of other cells' spikes."""
+    peaks = cell.peaks
+    if not peaks or not peaks.apart or _too_faint(cell, width):
+        return False
+    large = peaks.one_sided and peaks.size > 0.6 * cell.subthreshold
+    if width >= WIDTHS[-1]:
+        # Synaptic potentials last this long too, but they differ in height.
+        lower, upper = np.quantile(peaks.heights, [0.1, 0.9])
+        return large and len(peaks.frames) >= 3 and upper - lower < 0.3 * peaks.size + 2.6 * peaks.noise
+    return large or (peaks.alike and peaks.size > 0.3 * cell.subthreshold) or _over_noise(cell, width) > 3
+
+
+def _over_noise(cell: _Cell, width: int) -> float:
+    """The peaks' height in deviations of the camera's noise over `width` frames; NaN if that is unknown."""
+    return cell.peaks.size * np.sqrt(width) / cell.camera_noise if cell.peaks and cell.camera_noise else np.nan
+
+
+def _too_faint(cell: _Cell, width: int) -> bool:
+    """Whether the peaks are no taller than what a denoiser makes of noise, or than any indicator's spikes."""
+    assert cell.peaks
+    least = 1.3 if len(cell.peaks.frames) >= FEW else 3.5
+    return _over_noise(cell, width) < least or cell.peaks.size < 1e-4 * cell.brightness
+
+
+def _fits_in(cell: _Cell, convincing: bool, typical: np.ndarray, polarity: int, width: int) -> bool:
+    """Whether a cell's peaks are spikes, given the `typical` sizes and the polarity of the clearest cells' spikes."""
+    peaks = cell.peaks
+    if not peaks or _too_faint(cell, width):
+        return False
+    relative = np.max(_sizes(peaks, cell.brightness) / typical)
+    if peaks.sign == -polarity:
+        return convincing and relative > 0.3 and (peaks.alike or _over_noise(cell, width) > 6)
+    if convincing:
+        return relative > (0.06 if _over_noise(cell, width) > 3 else 0.15 if peaks.alike else 0.3)
+    # A denoiser shrinks weak spikes by varying amounts, so they no longer form a group.
+    return relative > (0.5 if len(peaks.frames) > FEW else 0.75)
+
+
+def _sizes(peaks: Peaks, brightness: float) -> np.ndarray:
+    """The height of a cell's spikes, absolute and relative to its brightness, since a dim cell has small ones."""
+    return peaks.size / np.array([1, max(brightness, peaks.size)])
+
+
+def _polarity(found: Sequence[Peaks]) -> int:
+    return int(np.sign(sum(peaks.sign * min(peaks.surprise, 30) for peaks in found) or len(found)))
+
+
+def _measured_width(cells: Sequence[_Cell], width: int) -> int:
+    """The width at half height of the cells' mean spike, in whole frames."""
+    widths = []
+    for cell in cells:
+        if cell.peaks:
+            shape = cell.peaks.sign * around_events(cell.trace, cell.peaks.frames, baseline_window(width)).mean(0)
+            widths.append(half_width(shape - np.median(shape)))
+    return int(np.clip(np.median(np.nan_to_num(widths)), 1, 2 * WIDTHS[-1]))

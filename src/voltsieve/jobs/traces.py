@@ -1,0 +1,136 @@
+"""Writing each cell's trace, ΔF/F and spikes as tables."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from voltsieve.analysis.rois import Rois, read_rois
+from voltsieve.analysis.segmentation import find_rois
+from voltsieve.analysis.spikes import Spikes, find_spikes
+from voltsieve.analysis.traces import extract_traces, relative_change, white_noise
+from voltsieve.engine.executor import Executor
+from voltsieve.errors import VoltsieveError
+from voltsieve.io.atomic import atomic_path, check_target
+from voltsieve.jobs.denoise import beside
+from voltsieve.movie import Movie
+from voltsieve.report.evidence import check_comparable
+
+TABLES = ("traces.csv", "dff.csv", "spikes.csv", "rois.csv")
+LABELS = "rois.tif"
+# Only the length of the trend depends on this, and only when the movie has no frame rate.
+ASSUMED_RATE = 500
+
+
+def traces_to_folder(
+    movie: Movie,
+    folder: Path,
+    executor: Executor,
+    *,
+    roi_file: Path | None = None,
+    raw: Movie | None = None,
+    background: bool = False,
+    detrend: float = 10.0,
+    dark: float = 0.0,
+    overwrite: bool = False,
+) -> tuple[Rois, list[Spikes]]:
+    """Write the tables into `folder`, all or none, and return the regions and their spikes.
+
+    `raw` is the movie before denoising. `detrend` is in seconds, and `dark` is what the camera reads without light.
+    """
+    if not (detrend > 0 and np.isfinite(dark)):
+        raise VoltsieveError("--detrend must be a positive number of seconds, and --dark a finite number.")
+    if raw is not None:
+        check_comparable(raw, movie, "denoised")
+    names = TABLES if roi_file else (*TABLES, LABELS)
+    sources = [*movie.metadata.sources, *(raw.metadata.sources if raw else ()), *([roi_file] if roi_file else ())]
+    check_files(folder, names, overwrite=overwrite, sources=sources)
+    rois = read_rois(roi_file, movie.shape[1:]) if roi_file else find_rois(movie, executor)
+    if not rois:
+        raise VoltsieveError("No cell was found: nothing spikes, and no spot is bright. Give ROIs with --rois.")
+
+    traces, brightness = _traces(movie, rois, background, executor)
+    noise = (
+        white_noise(_traces(raw, rois, background, executor)[0]) if raw else _recorded_noise(movie, rois, brightness)
+    )
+    spikes = find_spikes(traces, rois, noise)
+    change = relative_change(traces, brightness - dark, detrend * (movie.rate or ASSUMED_RATE))
+
+    folder.mkdir(exist_ok=True)
+    with ExitStack() as finish:
+        paths = {name: finish.enter_context(atomic_path(folder / name)) for name in names}
+        for name, values in (("traces.csv", traces), ("dff.csv", change)):
+            _write_table(paths[name], ["frame", "seconds", *map(as_text, rois.names)], _by_frame(values, movie.rate))
+        _write_table(paths["spikes.csv"], ["roi", "frame", "seconds", "height"], _by_spike(rois, spikes, movie.rate))
+        _write_table(paths["rois.csv"], ["roi", "x", "y", "pixels", "spikes", "polarity"], _by_roi(rois, spikes))
+        if LABELS in paths:
+            tifffile.imwrite(paths[LABELS], rois.labels())
+    return rois, spikes
+
+
+def check_files(folder: Path, names: Iterable[str], *, overwrite: bool, sources: Sequence[Path] = ()) -> None:
+    """Refuse, before any work, a folder in which these files could not or must not be written. It need not exist."""
+    if folder.exists() and not folder.is_dir():
+        raise VoltsieveError(f"{folder} is a file. Name a folder for the results.")
+    for path in [folder / name for name in names] if folder.exists() else [folder]:
+        if path.is_dir():
+            raise VoltsieveError(f"{path} is a folder. Move it, or choose another output.")
+        check_target(path, overwrite=overwrite, sources=sources)
+
+
+def as_text(name: str) -> str:
+    """A name that a spreadsheet will not run as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r")) else name
+
+
+def _traces(movie: Movie, rois: Rois, background: bool, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
+    """The (region, t) traces, without their surroundings if `background`, and as they are."""
+    if not background:
+        traces = extract_traces(movie, rois, executor)
+        return traces, traces
+    both = Rois([*rois.names] * 2, [*rois.pixels, *rois.surroundings().pixels], rois.shape)
+    cells, rings = np.split(extract_traces(movie, both, executor), 2)
+    return cells - rings, cells
+
+
+def _recorded_noise(movie: Movie, rois: Rois, brightness: np.ndarray) -> np.ndarray | None:
+    """Each trace's noise before denoising, if `voltsieve denoise` left its record beside the movie."""
+    try:
+        line = json.loads(beside(movie.metadata.sources[0], ".json").read_bytes())["noise"]
+        variance = float(line["gain"]) * np.median(brightness, axis=1) + float(line["intercept"])
+    except (IndexError, OSError, ValueError, KeyError, TypeError):
+        return None
+    return np.sqrt(np.fmax(variance, 0) / [len(pixels) for pixels in rois.pixels])
+
+
+def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def _seconds(frame: int, rate: float | None) -> str:
+    return f"{frame / rate:.6f}" if rate else ""
+
+
+def _by_frame(values: np.ndarray, rate: float | None) -> Iterator[list[Any]]:
+    for frame, row in enumerate(values.T):
+        yield [frame, _seconds(frame, rate), *(f"{value:.8g}" for value in row.tolist())]
+
+
+def _by_spike(rois: Rois, spikes: Sequence[Spikes], rate: float | None) -> Iterator[list[Any]]:
+    for name, own in zip(rois.names, spikes, strict=True):
+        for frame, height in zip(own.frames, own.heights, strict=True):
+            yield [as_text(name), frame, _seconds(frame, rate), f"{height:.6g}"]
+
+
+def _by_roi(rois: Rois, spikes: Sequence[Spikes]) -> Iterator[list[Any]]:
+    for index, (name, own) in enumerate(zip(rois.names, spikes, strict=True)):
+        y, x = rois.points(index).mean(0)
+        yield [as_text(name), f"{x:.1f}", f"{y:.1f}", len(rois.pixels[index]), len(own.frames), own.polarity]

@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import voltsieve
+from voltsieve.analysis.rois import Rois
+from voltsieve.analysis.spike_scores import score_detection
+from voltsieve.analysis.spikes import find_spikes
+from voltsieve.analysis.traces import extract_traces
+from voltsieve.simulation import simulate
+
+FRAMES = 4000
+
+
+def train(rng, count, heights=1.0, shape=(1.0, 0.4, 0.1)):
+    frames = np.sort(rng.choice(np.arange(20, FRAMES - 20, 13), count, replace=False))
+    impulses = np.zeros(FRAMES)
+    impulses[frames] = heights
+    return np.convolve(impulses, shape)[:FRAMES], frames
+
+
+def subthreshold(rng, deviation):
+    slow = ndimage.gaussian_filter1d(rng.normal(size=FRAMES), 12)
+    return deviation * slow / slow.std()
+
+
+def counts(found):
+    return [len(cell.frames) for cell in found]
+
+
+@given(st.integers(0, 10_000), st.sampled_from([1, -1]), st.sampled_from([1e-6, 1, 1e6]))
+def test_clear_spikes_are_found_in_their_frames_in_any_units(seed, sign, unit):
+    rng = np.random.default_rng(seed)
+    spikes, frames = train(rng, 40, rng.uniform(12, 16, 40))
+    traces = 500 + sign * np.array([spikes + subthreshold(rng, 2), subthreshold(rng, 2)]) + rng.normal(size=(2, FRAMES))
+    active, silent = find_spikes(traces * unit)
+    assert active.frames.tolist() == frames.tolist()
+    assert active.polarity == silent.polarity == sign
+    assert np.median(active.heights) == pytest.approx(14 * sign * unit, rel=0.15)
+    assert not len(silent.frames)
+
+
+def test_weak_spikes_are_found_about_as_well_as_the_best_threshold_would():
+    rng = np.random.default_rng(0)
+    spikes, frames = train(rng, 100, 4.5, shape=(1.0,))
+    (found,) = find_spikes(500 + spikes[None] + rng.normal(size=FRAMES))
+    assert score_detection([found.frames], [frames], 1)["spike_f1"] > 0.88
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda rng: rng.normal(size=FRAMES),
+        lambda rng: rng.poisson(12, FRAMES),
+        lambda rng: rng.standard_t(5, FRAMES),
+        lambda rng: ndimage.gaussian_filter1d(rng.normal(size=FRAMES), 1.5),
+        lambda rng: np.round(subthreshold(rng, 0.7)),
+        lambda rng: (
+            rng.normal(size=FRAMES) + 50 * (np.arange(FRAMES) % 1000 > 500) + 200 * np.exp(-np.arange(FRAMES) / 800)
+        ),
+        lambda rng: np.zeros(FRAMES),
+        lambda rng: np.full(FRAMES, np.nan),
+    ],
+    ids=["white", "few photons", "heavy tails", "smoothed", "rounded", "steps and bleaching", "constant", "missing"],
+)
+def test_noise_has_no_spikes(noise):
+    rng = np.random.default_rng(1)
+    assert counts(find_spikes(500.0 + np.array([noise(rng) for _ in range(20)]))) == [0] * 20
+
+
+@given(st.integers(0, 10_000), st.sampled_from([1, 3, 10, 60]))
+def test_a_denoiser_s_bumps_and_copies_are_not_spikes(seed, bumps):
+    rng = np.random.default_rng(seed)
+    spikes, frames = train(rng, 50, rng.uniform(18, 22, 50))
+    traces = [
+        spikes + subthreshold(rng, 1.5),
+        train(rng, bumps, rng.exponential(0.8, bumps).clip(max=4))[0] + subthreshold(rng, 1.5),
+        train(rng, bumps, rng.exponential(0.8, bumps).clip(max=4))[0],
+        0.03 * spikes,
+        0.02 * spikes * (rng.random(FRAMES) < 0.5),
+        np.zeros(FRAMES),
+    ]
+    found = find_spikes((500 + np.array(traces)).astype(np.float32))
+    assert found[0].frames.tolist() == frames.tolist()
+    assert counts(found[1:]) == [0] * 5
+
+
+def test_bumps_are_not_spikes_even_when_no_cell_spikes():
+    rng = np.random.default_rng(2)
+    traces = [500 + train(rng, n, rng.exponential(0.5, n))[0] + subthreshold(rng, 1.5) for n in (1, 3, 10, 30, 100)]
+    assert counts(find_spikes(np.array(traces))) == [0] * 5
+
+
+def test_a_touching_cell_s_large_copy_is_removed_and_its_own_spikes_stay():
+    rng = np.random.default_rng(3)
+    (loud, _), (own, frames) = train(rng, 60, 60.0), train(rng, 30, 15.0)
+    traces = 500 + np.array([loud, 0.4 * loud, 0.3 * loud + np.roll(own, 6)]) + rng.normal(size=(3, FRAMES))
+    found = find_spikes(traces, Rois.from_labels(np.array([[2, 1, 3]])))
+    assert counts(found[:2]) == [60, 0]
+    assert found[2].frames.tolist() == (frames + 6).tolist()
+
+
+def test_synchronous_dim_lone_and_opposite_cells_keep_their_spikes():
+    rng = np.random.default_rng(4)
+    shared = train(rng, 40, 60.0)[0]
+    traces = [shared, 0.7 * shared, train(rng, 30, 10.0)[0], train(rng, 1, 50.0)[0], train(rng, 25, -40.0)[0]]
+    found = find_spikes(500 + np.array(traces) + rng.normal(size=(5, FRAMES)))
+    assert counts(found) == [40, 40, 30, 1, 25]
+    assert [cell.polarity for cell in found] == [1, 1, 1, 1, -1]
+
+
+def test_one_flash_does_not_hide_the_spikes():
+    rng = np.random.default_rng(5)
+    spikes, frames = train(rng, 40, 12.0)
+    spikes[5] = 300
+    (found,) = find_spikes(500 + spikes[None] + rng.normal(size=FRAMES))
+    assert set(frames) <= set(found.frames)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 15, 16, 40])
+def test_very_short_traces_have_no_spikes(frames):
+    assert counts(find_spikes(np.random.default_rng(6).normal(500, 1, (3, frames)))) == [0] * 3
+
+
+@pytest.mark.parametrize(("preset", "level"), [("optosynth", 2), ("widefield", 4), ("twophoton", 4)])
+def test_simulated_cells_raw_and_denoised(preset, level):
+    scene = simulate(preset, level=level, frames=2000, shape=(48, 64), cells=4, silent=0.25, seed=7)
+    raw, rois = voltsieve.open(np.asarray(scene.noisy)), Rois.from_masks(scene.masks)
+    for movie in (raw, voltsieve.denoise(raw)):
+        found = find_spikes(extract_traces(movie, rois), rois)
+        scores = score_detection([cell.frames for cell in found], scene.spikes, 2)
+        assert scores["spikes_in_silent_cells"] == 0
+        assert scores["spike_f1"] > 0.9
+        assert found[0].polarity == scene.polarity
+
+
+def test_a_real_heart_beats_six_times(real_data):
+    movie = voltsieve.open(real_data / "movies" / "cardiac_voltage.tif")
+    rois = Rois.from_labels(np.pad(np.ones((8, 8), int), 12))
+    (found,) = find_spikes(extract_traces(movie, rois))
+    assert (len(found.frames), found.polarity) == (6, -1)
+    assert np.diff(found.frames) == pytest.approx(150, abs=10)
