@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from voltsieve.errors import VoltsieveError
+from voltsieve.io.errors import ChoiceError
 from voltsieve.io.request import Request
 
 MOST_FRAMES = 100_000_000
@@ -60,7 +61,8 @@ def pick(name: object, option: str, choice: int | None, count: int, labels: Sequ
     if count <= 12:
         named = len(labels) == count and all(labels)
         listed = ", ".join(f"{at} ({labels[at]})" if named else str(at) for at in range(count))
-    raise VoltsieveError(f"{name} has {count} {option}s. Choose one with --{option}: {listed}.")
+    message = f"{name} has {count} {option}s. Choose one with --{option}: {listed}."
+    raise ChoiceError(message, option, range(count)) if choice is None else VoltsieveError(message)
 
 
 def select(
@@ -86,19 +88,23 @@ def select(
     # Programs often save time as slices or channels, so the only axis left over is time, whatever its label.
     free = timelike or [axis for axis in others if getattr(request, OPTIONS[axes[axis]]) is None]
     time = free[0] if len(free) == 1 else None
-    index, problems = [0] * len(shape), []
+    index = [0] * len(shape)
+    problems: list[VoltsieveError] = []
     for letter, option in OPTIONS.items():
         at = next((axis for axis in others if axes[axis] == letter and axis != time), None)
         try:
             count = 1 if at is None else shape[at]
             chosen = pick(name, option, getattr(request, option), count, (labels or {}).get(letter, ()))
         except VoltsieveError as error:
-            problems.append(str(error).replace(str(name), "It", 1) if problems else str(error))
+            problems.append(error)
         else:
             if at is not None:
                 index[at] = chosen
     if problems:
-        raise VoltsieveError(" ".join(problems + ["The axis that you leave is taken as time."] * (len(free) > 1)))
+        more = [str(problem).replace(str(name), "It", 1) for problem in problems[1:]]
+        more += ["The axis that you leave is taken as time."] * (len(free) > 1)
+        problems[0].args = (" ".join([str(problems[0]), *more]),)
+        raise problems[0]
     y, x = axes.index("Y"), axes.index("X")
     size = (1 if time is None else int(shape[time]), int(shape[y]), int(shape[x]))
     check_size(name, size)

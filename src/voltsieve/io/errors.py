@@ -1,9 +1,17 @@
-"""Turning what the formats' libraries raise into messages for the user."""
+"""The ways in which reading fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from voltsieve.errors import VoltsieveError
+
+
+class ChoiceError(VoltsieveError):
+    """The input holds several movies. Each of `choices`, as the keyword `option` of `open_movie`, narrows them down."""
+
+    def __init__(self, message: str, option: str = "", choices: Sequence[int | str] = ()) -> None:
+        super().__init__(message)
+        self.option, self.choices = option, choices
 
 
 @contextmanager

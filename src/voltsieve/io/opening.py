@@ -1,6 +1,5 @@
 """From a path, several paths or an array to one lazy movie."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -15,7 +14,7 @@ from voltsieve.io import arrays
 from voltsieve.io.axes import OPTIONS, check_size, pick
 from voltsieve.io.errors import reading
 from voltsieve.io.formats import AXES, FORMATS, RAW, find_format
-from voltsieve.io.request import Request, Span, parse_crop, parse_dtype, parse_shape, parse_span
+from voltsieve.io.request import Request, Span, parse_crop, parse_dtype, parse_pixel_size, parse_shape, parse_span
 from voltsieve.io.sequence import read_files, read_folder
 from voltsieve.io.views import CroppedMovie
 from voltsieve.movie import ALL, Metadata, Movie
@@ -67,22 +66,13 @@ def open_movie(
         dtype=None if dtype is None else parse_dtype(dtype),
         offset=offset,
     )
-    spans, size = (request.frames, *parse_crop(crop)), _parse_pixel_size(pixel_size)
+    spans, size = (request.frames, *parse_crop(crop)), parse_pixel_size(pixel_size)
     movie = _read_source(source, request)
     metadata = replace(movie.metadata, rate=rate or movie.rate, pixel_size=size or movie.pixel_size)
     if spans != (ALL, ALL, ALL) or (movie is source and metadata != movie.metadata):
         return CroppedMovie(movie, *spans, metadata=metadata)
     movie.metadata = metadata
     return movie
-
-
-def _parse_pixel_size(value: float | tuple[float, float] | None) -> tuple[float, float] | None:
-    if value is None:
-        return None
-    sizes = np.ravel(value).astype(float).tolist()
-    if len(sizes) not in (1, 2) or not all(0 < size < math.inf for size in sizes):
-        raise VoltsieveError(f"The pixel size must be a positive number of micrometres, not {value}.")
-    return sizes[0], sizes[-1]
 
 
 def _read_source(source: Any, request: Request) -> Movie:

@@ -1,5 +1,6 @@
 """Which part of a file the user wants, and what they know that the file does not say."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
@@ -103,6 +104,16 @@ def parse_shape(value: str | Sequence[int]) -> tuple[int, ...]:
     if len(sizes) not in (2, 3) or 0 in sizes:
         raise VoltsieveError(f"--shape takes HEIGHT WIDTH or FRAMES HEIGHT WIDTH, all positive; got {value!r}.")
     return sizes
+
+
+def parse_pixel_size(value: float | tuple[float, float] | None) -> tuple[float, float] | None:
+    """Height and width from one number or two."""
+    if value is None:
+        return None
+    sizes = np.ravel(value).astype(float).tolist()
+    if len(sizes) not in (1, 2) or not all(0 < size < math.inf for size in sizes):
+        raise VoltsieveError(f"The pixel size must be a positive number of micrometres, not {value}.")
+    return sizes[0], sizes[-1]
 
 
 def parse_dtype(value: DTypeLike) -> np.dtype:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from voltsieve.errors import VoltsieveError
 from voltsieve.io.axes import pick
@@ -37,24 +38,24 @@ def read_folder(folder: Path, request: Request, read: Reader) -> Movie:
     groups = defaultdict(list)
     for path in files:
         groups[_pattern(path)].append(path)
-    series = [group for group in groups.values() if len(group) > 1] or list(groups.values())
+    series = [sorted(group, key=_numbers) for group in groups.values()]
+    # Some cameras number only the files after the first: run.tif, run_1.tif, run_2.tif.
+    lone = [group[0] for group in series if len(group) == 1]
+    series = [[path for path in lone if _continues(group[0], path)] + group for group in series]
+    series = [group for group in series if len(group) > 1] or series
     if len(series) != 1:
         raise _no_single_movie(folder, [group[0] for group in series])
-    numbered = sorted(series[0], key=_numbers)
-    # Some cameras number only the files after the first: run.tif, run_1.tif, run_2.tif.
-    unnumbered = [path for path in files if _continues(numbered[0], path)]
-    return _read_in_order(unnumbered + numbered, request, read, folder)
+    return _read_in_order(series[0], request, read, folder)
 
 
 def read_files(paths: Sequence[Path], request: Request, read: Reader) -> Movie:
     """The files in the order given, except that a wildcard's order (1, 10, 2) becomes numeric."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise VoltsieveError("The same file is given twice. Name each part of the recording once.")
-    for collate in (str, lambda path: re.sub(r"[\W_]", "", str(path).lower())):
-        if list(paths) == sorted(paths, key=collate):
-            paths = sorted(paths, key=_pieces)
-            break
-    return _read_in_order(list(paths), request, read, None)
+    given, numeric = list(paths), sorted(paths, key=_pieces)
+    shell_orders = sorted(paths, key=str), sorted(paths, key=lambda path: re.sub(r"[\W_]", "", str(path).lower()))
+    numbered = any(_pattern(one) == _pattern(other) or _continues(other, one) for one, other in pairwise(numeric))
+    return _read_in_order(numeric if numbered and given in shell_orders else given, request, read, None)
 
 
 def _read_in_order(paths: list[Path], request: Request, read: Reader, folder: Path | None) -> Movie:
@@ -116,7 +117,7 @@ def _choose_by_name(name: object, paths: list[Path], request: Request, read: Rea
         values = sorted(examples)
         chosen = values[pick(name, option, choice, len(values), [examples[value] for value in values])]
         paths = [path for path in paths if _numbers(path)[field] == chosen]
-        request = replace(request, **{option: None})
+        request = replace(request, **dict[str, Any]({option: None}))
     return paths, request
 
 
@@ -152,8 +153,8 @@ def _no_single_movie(folder: Path, examples: list[Path]) -> VoltsieveError:
 
 
 def _continues(later: Path, first: Path) -> bool:
-    rest = later.name.removeprefix(first.stem).removesuffix(first.suffix)
-    return later.name.startswith(first.stem) and re.fullmatch(r"[ _@.-]+[xX]?\(?0*[12]\)?", rest) is not None
+    ending = later.stem.removeprefix(first.stem)
+    return ending != later.stem and re.fullmatch(r"[ _@.-]+[xX]?\(?0*[12]\)?", ending) is not None
 
 
 def _pieces(path: Path) -> list[tuple[str, int]]:

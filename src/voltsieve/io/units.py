@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-_SECONDS = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
+_SECONDS = {"s": 1.0, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 _SECONDS |= dict.fromkeys(("ms", "msec", "millisecond"), 1e-3) | dict.fromkeys(("us", "usec", "microsecond"), 1e-6)
 _MICROMETRES = {"um": 1, "micron": 1, "micrometer": 1, "nm": 1e-3, "nanometer": 1e-3, "mm": 1e3, "millimeter": 1e3}
 _MICROMETRES |= {"cm": 1e4, "centimeter": 1e4, "m": 1e6, "meter": 1e6, "å": 1e-4, "angstrom": 1e-4}
@@ -25,13 +25,12 @@ def seconds_in(unit: Any) -> float:
 
 def rate_of(interval: Any, unit: Any = "s") -> float | None:
     """Frames per second from the time between frames."""
-    time = positive(interval)
-    return positive(1 / time / seconds_in(unit)) if time else None
+    return positive(1 / float(interval) / seconds_in(unit)) if positive(interval) else None
 
 
 def pixel_size_of(height: Any, width: Any, unit: Any = "um") -> tuple[float, float] | None:
     """A pixel's height and width in micrometres."""
-    y, x = (positive((positive(size) or 0) * _scale(unit, _MICROMETRES)) for size in (height, width))
+    y, x = (positive(size) and positive(float(size) * _scale(unit, _MICROMETRES)) for size in (height, width))
     return (y, x) if y and x else None
 
 

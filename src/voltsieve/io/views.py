@@ -31,7 +31,9 @@ class CroppedMovie(Movie):
         for span, size, what in zip(spans, movie.shape, ("frames", "rows", "columns"), strict=True):
             if not span:
                 raise VoltsieveError(f"No {what} are left: the movie has {size}. Choose a range within 0:{size}.")
-        super().__init__(tuple(map(len, spans)), movie.dtype, metadata or movie.metadata)
+        metadata = metadata or movie.metadata
+        trials = tuple(at - spans[0].start for at in metadata.trial_starts if at in spans[0][1:])
+        super().__init__(tuple(map(len, spans)), movie.dtype, replace(metadata, trial_starts=trials))
         self.movie, self.origin, self.cheap_crops = movie, tuple(span.start for span in spans), movie.cheap_crops
 
     def _read(self, start: int, stop: int, rows: slice, columns: slice) -> np.ndarray:
@@ -53,7 +55,10 @@ class JoinedMovie(Movie):
         *self.starts, total = accumulate(map(len, parts), initial=0)
         if metadata is None:
             sources = dict.fromkeys(source for part in parts for source in part.metadata.sources)
-            metadata = replace(first.metadata, sources=tuple(sources))
+            trials = (
+                start + at for start, part in zip(self.starts, parts, strict=True) for at in part.metadata.trial_starts
+            )
+            metadata = replace(first.metadata, sources=tuple(sources), trial_starts=tuple(trials))
         super().__init__((total, *first.shape[1:]), first.dtype, metadata)
         self.parts = list(parts)
         # With a file for every few frames, opening the files costs more than the pixels do.

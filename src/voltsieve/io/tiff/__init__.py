@@ -122,7 +122,7 @@ class _PlaneArray:
         for start, stop in _runs(flat["file"]):
             if flat["file"][start] < 0:
                 raise ValueError("frames are missing")
-            with tifffile.TiffFile(self.files[flat["file"][start]], is_scanimage=False, is_lsm=False) as tiff:
+            with _opened(self.files[flat["file"][start]], is_lsm=False) as tiff:
                 for at in range(start, stop):
                     block[at] = self._decode(tiff, flat[at]).reshape(self.plane_shape)[within]
         return block.reshape(planes.shape + shape)

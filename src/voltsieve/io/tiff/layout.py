@@ -88,7 +88,7 @@ def _completed(path: Path, page: tifffile.TiffPage, planes: np.ndarray, claimed:
         ends = [at for at in (next_directory(page), page.parent.filehandle.size) if at > starts[0]]
         count = min(claimed, (min(ends, default=starts[0]) - starts[0]) // step) // page.shaped[0]
         planes = planes_of(page, page.offset, starts[0] + page.nbytes * np.arange(count))
-    return np.concatenate([planes, absent(claimed - len(planes))])
+    return np.concatenate([planes, absent(max(claimed - len(planes), not whole))])
 
 
 def _imagej(path: Path, page: tifffile.TiffPage, planes: np.ndarray, whole: bool) -> Layout:
@@ -106,7 +106,7 @@ def _imagej(path: Path, page: tifffile.TiffPage, planes: np.ndarray, whole: bool
     planes = _completed(path, page, planes, claimed, whole)
     # Pages beyond those described, as when files were joined, lengthen the slowest axis.
     axes = "".join(letter for letter in axes if sizes[letter] > 1) or "T"
-    if axes == "C" and len(planes) > claimed:
+    if axes == "C" and len(planes) > claimed and whole:
         axes = "TC"
     layout = arrange(path, page, planes, axes, [sizes[letter] for letter in axes[1:]])
     # `fps` is the speed of playback, not of the recording.

@@ -21,7 +21,7 @@ MISSING, ELSEWHERE, ENCODED = -1, -2, -1
 """`file` of an image that was lost, or that belongs in a neighbouring file; `start` of one that needs decoding."""
 MOST_PLANES = 20_000_000
 
-_STRIP_OFFSETS = 273
+_DESCRIPTION, _STRIP_OFFSETS = 270, 273
 # Subfile type, size, bits, compression, fill order, samples, rows per strip, planarity, predictor, tiles, format.
 _LAYOUT_TAGS = (_STRIP_OFFSETS, 254, 256, 257, 258, 259, 266, 277, 278, 284, 317, 322, 339)
 
@@ -111,11 +111,17 @@ def _read_directories(file: BinaryIO, tiff: tifffile.TiffFile) -> tuple[list[int
         blocks[at] = file.read(length)
         (at,) = next_of(file.read(offset_size))
     entries = np.frombuffer(b"".join(blocks.values()), f"V{entry_size}")
+    codes = entries.view(f"{format.byteorder}u2")[:: entry_size // 2]
+    if (
+        _DESCRIPTION in codes[: len(next(iter(blocks.values()))) // entry_size]
+        and _DESCRIPTION not in tiff.pages.first.tags
+    ):
+        raise ValueError("the description of its axes is lost")
     owners = np.repeat(np.arange(len(blocks)), [len(block) // entry_size for block in blocks.values()])
     column_of = np.full(1 << 16, len(_LAYOUT_TAGS), np.int8)
     column_of[list(_LAYOUT_TAGS)] = range(len(_LAYOUT_TAGS))
     table = np.zeros((len(blocks), len(_LAYOUT_TAGS) + 1), entries.dtype)
-    table[owners, column_of[entries.view(f"{format.byteorder}u2")[:: entry_size // 2]]] = entries
+    table[owners, column_of[codes]] = entries
     return list(blocks), table[..., None].view(np.uint8)[:, :-1], at == 0
 
 

@@ -25,7 +25,7 @@ def write(path: Path, movie: Movie, chunks: Iterable[np.ndarray], dtype: np.dtyp
     """OME-TIFF for names that end in .ome.tif, and for pixel types that ImageJ's format lacks."""
     large = movie.size * dtype.itemsize + len(movie) * _DIRECTORY_BYTES > CLASSIC_BYTES
     ome = path.stem.lower().endswith(".ome") or dtype.name not in _IMAGEJ_TYPES
-    metadata: dict[str, Any] = {"axes": "TYX"}
+    metadata: dict[str, Any] = {"axes": "TYX" if ome else "TYXS"}
     options: dict[str, Any] = {}
     if movie.rate:
         metadata["TimeIncrement" if ome else "finterval"] = 1 / movie.rate
@@ -40,7 +40,7 @@ def write(path: Path, movie: Movie, chunks: Iterable[np.ndarray], dtype: np.dtyp
     with tifffile.TiffWriter(path, imagej=not ome, ome=ome, bigtiff=ome and large) as tiff:
         tiff.write(
             iter(chunks),
-            shape=movie.shape,
+            shape=movie.shape if ome else (*movie.shape, 1),  # Or a width of one is taken for the samples.
             dtype=dtype,
             photometric="minisblack",
             metadata=metadata,
