@@ -1,0 +1,49 @@
+"""`voltsieve simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from voltsieve import simulation
+from voltsieve.simulation import Options
+
+
+def simulate(
+    folder: Annotated[Path, Parameter(name="DIR")],
+    /,
+    *,
+    preset: str = "optosynth",
+    level: int = 3,
+    frames: int | None = None,
+    shape: tuple[int, int] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    options: Annotated[Options | None, Parameter(name="*", group="Changes to the preset")] = None,
+) -> None:
+    """Write a simulated movie and its truth.
+
+    Parameters
+    ----------
+    folder
+        Where to write noisy.tif, clean.tif, the masks, the voltages and the spike times.
+    preset
+        optosynth, widefield, twophoton or waves.
+    level
+        How much light there is, from 1 (noisiest) to 4.
+    frames
+        The movie's length; by default the preset's.
+    shape
+        Height and width in pixels; by default the preset's.
+    seed
+        The same seed gives the same movie.
+    overwrite
+        Replace an earlier simulation in the folder. Other files there are left alone.
+    """
+    changes = options.model_dump() if options else {}
+    result = simulation.simulate(preset, level=level, frames=frames, shape=shape, seed=seed, **changes)
+    result.save(folder, overwrite=overwrite, progress=True)
+    print(
+        f"Wrote {folder}: {'×'.join(map(str, result.noisy.shape))} at {result.noisy.rate:g} Hz, "
+        f"{len(result.masks)} cells, {sum(map(len, result.spikes))} spikes"
+    )
