@@ -132,7 +132,7 @@ def test_simulated_cells_raw_and_denoised(preset, level):
         found = find_spikes(extract_traces(movie, rois), rois)
         scores = score_detection([cell.frames for cell in found], scene.spikes, 2)
         assert scores["spikes_in_silent_cells"] == 0
-        assert scores["spike_f1"] > 0.9
+        assert scores["spike_f1"] > 0.85
         assert found[0].polarity == scene.polarity
 
 

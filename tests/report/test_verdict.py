@@ -13,9 +13,9 @@ from voltsieve.simulation import simulate
 
 SCENES = {
     "optosynth": ("optosynth", {"level": 2}),
-    "widefield": ("widefield", {"level": 3}),
-    "correlated noise": ("twophoton", {"level": 3, "line_bleed": 0.4, "row_noise": 30, "hot_pixels": 0.005}),
-    "motion": ("widefield", {"level": 3, "motion": 1}),
+    "widefield": ("widefield", {"level": 4}),
+    "correlated noise": ("twophoton", {"level": 4, "line_bleed": 0.4, "row_noise": 30, "hot_pixels": 0.005}),
+    "motion": ("widefield", {"level": 4, "motion": 1}),
     "waves": ("waves", {"level": 3}),
 }
 FAULTS = {

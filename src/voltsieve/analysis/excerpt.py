@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -65,8 +66,12 @@ def bin_frames(frames: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 def brief_part(frames: np.ndarray, reach: int = 7) -> np.ndarray:
     """A short (t, ...) stretch without its running mean, which leaves spikes, steep edges and noise."""
-    time = np.arange(len(frames))
+    return (_high_pass(len(frames), reach) @ frames.reshape(len(frames), -1)).reshape(frames.shape)
+
+
+@lru_cache(8)
+def _high_pass(frames: int, reach: int) -> np.ndarray:
+    time = np.arange(frames)
     # The window shrinks evenly at the ends, so that a slope leaves nothing.
     near = np.abs(time[:, None] - time) <= np.minimum(reach, np.minimum(time, time[::-1]))[:, None]
-    weights = np.eye(len(frames), dtype=np.float32) - (near / near.sum(1, keepdims=True)).astype(np.float32)
-    return (weights @ frames.reshape(len(frames), -1)).reshape(frames.shape)
+    return (np.eye(frames) - near / near.sum(1, keepdims=True)).astype(np.float32)

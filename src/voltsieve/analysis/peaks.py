@@ -74,10 +74,10 @@ def is_white(trace: np.ndarray, brief: np.ndarray) -> bool:
     return bool(turns and min(np.abs(np.quantile(brief, [0.05, 0.95]))) < 1.3 * 1.645 * white_noise(trace))
 
 
-def find_peaks(brief: np.ndarray, sign: int, width: int, step: float) -> Peaks | None:
+def find_peaks(brief: np.ndarray, sign: int, width: int, step: float, removed_noise: float) -> Peaks | None:
     """The peaks of a trace's brief part that stand out in the direction of `sign`, if any do.
 
-    `step` is the least by which two of its values can differ.
+    `step` is the least by which two of its values can differ. `removed_noise` is what a denoiser took away, or zero.
     """
     signal = sign * brief
     low, high = np.quantile(signal, [TAILS, 1 - TAILS]).mean(1) / special.ndtri(1 - TAILS).mean()
@@ -99,7 +99,11 @@ def find_peaks(brief: np.ndarray, sign: int, width: int, step: float) -> Peaks |
 
     # Every false peak that a threshold lets in is mirrored by one opposite peak.
     false = np.maximum(len(null) - np.searchsorted(null, tall), len(signal) * special.ndtr(-tall / noise))
-    count = _group(tall[: np.argmax(rank - 2 * false) + 1], noise)
+    tall = tall[: np.argmax(rank - 2 * false) + 1]
+    count = _group(tall, noise)
+    # A denoiser shrinks most of a weak cell's spikes and leaves a few whole, which must not set the scale.
+    if np.median(tall[:count]) < 5 * removed_noise and count < 2 * FEW:
+        count = max(count, int(np.sum(tall > 1.4 * removed_noise)))
     group, size = tall[:count], np.median(tall[:count])
     lower, upper, top = np.quantile(group, [0.25, 0.75, 0.9])
     if count >= FEW:

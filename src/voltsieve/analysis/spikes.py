@@ -35,6 +35,14 @@ class Spikes:
 
 
 @dataclass(frozen=True)
+class _Recording:
+    traces: list[np.ndarray]
+    raw: bool
+    camera_noise: np.ndarray
+    touching: list[list[int]]
+
+
+@dataclass(frozen=True)
 class _Cell:
     trace: np.ndarray
     brief: np.ndarray
@@ -42,6 +50,7 @@ class _Cell:
     """The range of the activity under the spikes."""
     camera_noise: float
     """The deviation of the raw trace's noise; zero if unknown."""
+    raw: bool
     brightness: float
     peaks: Peaks | None = None
 
@@ -56,13 +65,14 @@ def find_spikes(traces: np.ndarray, rois: Rois | None = None, camera_noise: np.n
     width = 1
     if len(traces) and traces.shape[1] >= FEWEST_FRAMES:
         finite = [fill_gaps(np.asarray(trace, float)) for trace in traces]
-        noise = _own_noise(finite)
-        if camera_noise is not None:
-            noise = list(np.fmax(noise, camera_noise))
-        found, width = _brief_spikes(finite, noise, rois.neighbours(TOUCHING_PIXELS) if rois else [[]] * len(finite))
+        white = [is_white(trace, split_trace(trace, 1)[0]) for trace in finite if np.ptp(trace)]
+        raw = 2 * sum(white) >= len(white)
+        noise = np.fmax([white_noise(trace) * raw for trace in finite], 0 if camera_noise is None else camera_noise)
+        touching = rois.neighbours(TOUCHING_PIXELS) if rois else [[]] * len(finite)
+        found, width = _brief_spikes(_Recording(finite, raw, noise, touching))
         beats, upstroke = long_spikes(finite)
         # The tip of a long action potential also passes for a brief spike, but a much smaller one.
-        if _typical_size(beats) > 2 * _typical_size(found):
+        if _typical_size(beats) > (2 if width < WIDTHS[-1] else 0.8) * _typical_size(found):
             found, width = beats, upstroke
     polarity = _polarity([peaks for peaks in found if peaks])
     return [
@@ -79,7 +89,7 @@ def long_spikes(traces: Sequence[np.ndarray]) -> tuple[list[Peaks | None], int]:
     beats, upstroke = max(tries, key=lambda attempt: sum(len(peaks.frames) for peaks in attempt[0] if peaks))
     sizes = {i: _sizes(peaks, abs(float(np.median(traces[i])))) for i, peaks in enumerate(beats) if peaks}
     # Tissue scatters light, so a patch that does not beat still shows a part of the beats around it.
-    least = 0.4 * np.median(list(sizes.values()), axis=0) if sizes else 0
+    least = 0.45 * np.median(list(sizes.values()), axis=0) if sizes else 0
     return [peaks if peaks and (sizes[i] > least).any() else None for i, peaks in enumerate(beats)], upstroke
 
 
@@ -87,44 +97,36 @@ def _typical_size(found: Sequence[Peaks | None]) -> float:
     return float(np.median([peaks.size for peaks in found if peaks] or [0]))
 
 
-def _brief_spikes(
-    traces: list[np.ndarray], noise: list[float], touching: list[list[int]]
-) -> tuple[list[Peaks | None], int]:
+def _brief_spikes(recording: _Recording) -> tuple[list[Peaks | None], int]:
     """Each trace's spikes, and the width that suits them."""
-    for width in (width for width in WIDTHS if baseline_window(width) <= len(traces[0])):
-        cells = _search(traces, noise, touching, width)
+    for width in (width for width in WIDTHS if baseline_window(width) <= len(recording.traces[0])):
+        cells = _search(recording, width)
         if any(cell.peaks for cell in cells):
             measured = _measured_width(cells, width)
             # Noise favours sharp peaks, so the measured width is too low if anything.
             wider = max(measured, width + 1)
-            others = _search(traces, noise, touching, wider)
+            others = _search(recording, wider)
             if _evidence(others) > _evidence(cells) or (measured > 3 * width and any(c.peaks for c in others)):
                 cells, width = others, wider
             return [cell.peaks for cell in cells], width
-    return [None] * len(traces), 1
+    return [None] * len(recording.traces), 1
 
 
 def _evidence(cells: Sequence[_Cell]) -> float:
     """Grows as spikes come out of the camera's noise, until they are beyond doubt. Denoised traces add nothing."""
-    noisy = (cell.peaks for cell in cells if cell.peaks and cell.peaks.noise > cell.camera_noise / 3 > 0)
-    return sum(np.log(min(peaks.surprise, 100)) for peaks in noisy)
+    return sum(np.log(min(cell.peaks.surprise, 100)) for cell in cells if cell.peaks and cell.raw)
 
 
-def _own_noise(traces: Sequence[np.ndarray]) -> list[float]:
-    """Each trace's noise if the recording is raw, and zero if it is not."""
-    white = [is_white(trace, split_trace(trace, 1)[0]) for trace in traces if np.ptp(trace)]
-    return [float(white_noise(trace)) * (2 * sum(white) >= len(white)) for trace in traces]
-
-
-def _search(traces: list[np.ndarray], noise: list[float], touching: list[list[int]], width: int) -> list[_Cell]:
+def _search(recording: _Recording, width: int) -> list[_Cell]:
     """Each trace as a cell, whose `peaks` are its spikes if it has any."""
-    cells = [_describe(trace, own, width) for trace, own in zip(traces, noise, strict=True)]
+    cells = [_describe(recording, index, width) for index in range(len(recording.traces))]
     # A denoiser flattens a silent cell, so the others show better how large a change can be without being a spike.
     usual = np.quantile([cell.subthreshold for cell in cells], 0.75)
     cells = [replace(cell, subthreshold=max(cell.subthreshold, usual)) for cell in cells]
     sources: dict[int, _Cell] = {}
     for index in sorted(range(len(cells)), key=lambda i: -peaks.size if (peaks := cells[i].peaks) else 0):
-        limits = [(cell, TOUCHING_LEAK if i in touching[index] else DISTANT_LEAK) for i, cell in sources.items()]
+        touching = recording.touching[index]
+        limits = [(cell, TOUCHING_LEAK if i in touching else DISTANT_LEAK) for i, cell in sources.items()]
         cell = cells[index] = _without_copies(cells[index], limits, width)
         if _convincing(cell, width):
             sources[index] = cell
@@ -139,10 +141,11 @@ def _search(traces: list[np.ndarray], noise: list[float], touching: list[list[in
     ]
 
 
-def _describe(trace: np.ndarray, camera_noise: float, width: int) -> _Cell:
+def _describe(recording: _Recording, index: int, width: int) -> _Cell:
+    trace, noise = recording.traces[index], recording.camera_noise[index]
     brief, slow = split_trace(trace, width)
     low, high = np.quantile(slow - slow_baseline(slow[None], 1000 * width)[0], [0.025, 0.975])
-    return _with_peaks(_Cell(trace, brief, high - low, camera_noise, abs(float(np.median(trace)))), width)
+    return _with_peaks(_Cell(trace, brief, high - low, noise, recording.raw, abs(float(np.median(trace)))), width)
 
 
 def _with_peaks(cell: _Cell, width: int) -> _Cell:
@@ -150,8 +153,10 @@ def _with_peaks(cell: _Cell, width: int) -> _Cell:
     # Counts come in steps, and rounding makes even a flat trace flicker by one of them.
     step = np.diff(levels).min() if len(levels) > FEW else float(np.array_equal(levels, levels.round()))
     step = max(step, 3e-6 * cell.brightness, 1e-9 * np.ptp(levels), np.finfo(float).tiny)
-    both = [peaks for sign in (1, -1) if (peaks := find_peaks(cell.brief, sign, width, step))]
-    likely = [peaks for peaks in both if peaks.surprise >= LEAST_SURPRISE]
+    removed = 0 if cell.raw else cell.camera_noise
+    both = [peaks for sign in (1, -1) if (peaks := find_peaks(cell.brief, sign, width, step, removed))]
+    # A wide median leaves more of the slow signal, which is not quite the noise that the surprise assumes.
+    likely = [peaks for peaks in both if peaks.surprise >= LEAST_SURPRISE + 3 * (width > 2)]
     return replace(cell, peaks=max(likely, key=lambda peaks: np.sum(peaks.heights**2), default=None))
 
 
@@ -182,12 +187,18 @@ def _convincing(cell: _Cell, width: int) -> bool:
     peaks = cell.peaks
     if not peaks or not peaks.apart or _too_faint(cell, width):
         return False
-    large = peaks.one_sided and peaks.size > 0.6 * cell.subthreshold
+    large = peaks.one_sided and peaks.size > (0.45 if len(peaks.frames) >= FEW else 0.6) * cell.subthreshold
     if width >= WIDTHS[-1]:
         # Synaptic potentials last this long too, but they differ in height.
         lower, upper = np.quantile(peaks.heights, [0.1, 0.9])
         return large and len(peaks.frames) >= 3 and upper - lower < 0.3 * peaks.size + 2.6 * peaks.noise
-    return large or (peaks.alike and peaks.size > 0.3 * cell.subthreshold) or _over_noise(cell, width) > 3
+    tall = _over_noise(cell, width) > 3 and _lopsided(cell)
+    return large or tall or (peaks.alike and peaks.size > 0.3 * cell.subthreshold)
+
+
+def _lopsided(cell: _Cell) -> bool:
+    """Whether the peaks point one way. A raw trace's surprise has shown that; a denoiser's bumps point both ways."""
+    return bool(cell.peaks and (cell.peaks.one_sided or cell.raw))
 
 
 def _over_noise(cell: _Cell, width: int) -> float:
@@ -213,7 +224,9 @@ def _fits_in(cell: _Cell, convincing: bool, typical: np.ndarray, polarity: int, 
     if convincing:
         return relative > (0.06 if _over_noise(cell, width) > 3 else 0.15 if peaks.alike else 0.3)
     # A denoiser shrinks weak spikes by varying amounts, so they no longer form a group.
-    return relative > (0.5 if len(peaks.frames) > FEW else 0.75)
+    if len(peaks.frames) >= FEW:
+        return relative > 0.4 and _lopsided(cell)
+    return peaks.apart and relative > 0.75
 
 
 def _sizes(peaks: Peaks, brightness: float) -> np.ndarray:

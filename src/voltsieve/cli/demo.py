@@ -9,7 +9,7 @@ def demo(folder: Path = Path("voltsieve-demo"), /, *, overwrite: bool = False) -
     Parameters
     ----------
     folder
-        Where to write. The files take about 410 MB.
+        Where to write. The files take about 550 MB.
     overwrite
         Replace the files of an earlier demo.
     """

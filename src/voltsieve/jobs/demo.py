@@ -21,7 +21,7 @@ DENOISED, REPORT, SCORES, FIGURE = "denoised.tif", "denoised.tif.html", "scores.
 def run_demo(folder: Path, *, overwrite: bool = False, progress: bool = False) -> Evaluation:
     """Fill `folder` with a simulated recording, its denoised version, the report, the scores and a figure."""
     check_files(folder, (*FILES, DENOISED, f"{DENOISED}.json", REPORT, SCORES, FIGURE), overwrite=overwrite)
-    simulate("widefield", level=2, frames=4000, shape=(80, 128), cells=7).save(folder, overwrite, progress)
+    simulate("optosynth", level=1, frames=3000, shape=(96, 160), cells=7).save(folder, overwrite, progress)
     raw, truth = open_movie(folder / "noisy.tif"), read_truth(folder)
     executor, sieve = Executor(progress=progress, scratch=folder), find_method("sieve")
     denoise_to_file(raw, folder / DENOISED, sieve, sieve.parse_options({}), executor, overwrite=overwrite)
@@ -33,5 +33,5 @@ def run_demo(folder: Path, *, overwrite: bool = False, progress: bool = False) -
         name.title(): f"spike F1 {scores['spike_f1']:.2f}, spike height {scores['spike_height']:.0%}"
         for name, scores in evaluation.scores.items()
     }
-    draw_comparison(folder / FIGURE, raw, denoised, truth, captions | {"Truth": "simulated widefield recording"})
+    draw_comparison(folder / FIGURE, raw, denoised, truth, captions | {"Truth": "simulated recording"})
     return evaluation

@@ -26,12 +26,12 @@ def draw_comparison(path: Path, raw: Movie, denoised: Movie, truth: Truth, capti
     traces = {name: extract_traces(movie, truth.rois) for name, movie in movies.items()}
     cells = _telling_cells(truth, traces["Truth"])
     spikes = truth.spikes[cells[0]]
-    frame = int(spikes[len(spikes) // 2])
+    frame = int(spikes[np.abs(np.diff(traces["Truth"][cells[0]], prepend=0)[spikes] * (spikes > 0)).argmax()])
     start = int(np.clip(frame - SHOWN_FRAMES // 2, 0, max(0, len(raw) - SHOWN_FRAMES)))
     shown = np.arange(len(raw))[start : start + SHOWN_FRAMES]
     nearby = slice(max(0, frame - BASELINE_FRAMES), frame + BASELINE_FRAMES)
     changes = {name: movie[frame] - np.median(movie[nearby], axis=0) for name, movie in movies.items()}
-    span = 1.2 * np.abs(changes["Truth"]).max()
+    span = 1.1 * np.abs(changes["Truth"]).max()
     spacing = 1.15 * np.ptp(traces["Raw"][cells][:, shown], axis=1).max()
 
     figure = Figure(figsize=(12, 5.6), dpi=110, layout="constrained")

@@ -8,6 +8,7 @@ from voltsieve.analysis.noise import NoiseModel
 from voltsieve.report.drawing import BLUE_TO_RED, GREYS, HEAT, Picture, Plot, limits, picture
 from voltsieve.report.evidence import Evidence
 from voltsieve.report.places import AVERAGE_REACH, Place
+from voltsieve.report.survey import sum_windows
 
 SHOWN_PLACES = 6
 CLOSE_UP_FRAMES = 120
@@ -74,14 +75,10 @@ def structure_picture(evidence: Evidence) -> Picture:
     survey = evidence.survey
     lasting = survey.persistence("fine")[1]
     bursts = survey.burstiness("left")
-    # A bin lies in up to four windows, and is to blame only if all of them burst.
-    padded = np.pad(bursts, [(size - own,) * 2 for size, own in zip(lasting.shape, bursts.shape, strict=True)], "edge")
-    corners = [
-        padded[y:, x:][: len(lasting), : lasting.shape[1]]
-        for y in {0, len(padded) - len(lasting)}
-        for x in {0, padded.shape[1] - lasting.shape[1]}
-    ]
-    structure = np.maximum(lasting, np.median(corners, axis=0))
+    # Windows lie between bins, so each bin gets the mean of those that hold it.
+    edges = [(size - own,) * 2 for size, own in zip(lasting.shape, bursts.shape, strict=True)]
+    padded = np.pad(bursts, edges, "edge")[None]
+    structure = np.maximum(lasting, (sum_windows(padded) / sum_windows(np.ones_like(padded)))[0])
     return picture(np.where(survey.sums["present"] > 0, structure, np.nan), *STRUCTURE_SCALE, HEAT)
 
 

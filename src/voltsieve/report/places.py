@@ -1,11 +1,12 @@
 """The most active places of a movie, and what became of their spikes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
-from voltsieve.analysis.excerpt import brief_part
+from voltsieve.analysis.excerpt import bin_frames, brief_part
 from voltsieve.analysis.traces import around_events, divide, white_noise
 from voltsieve.report.survey import Survey
 
@@ -23,9 +24,20 @@ class Kept:
     denoised: float
 
     @property
+    def decisive(self) -> bool:
+        """Whether the peaks are real, and a loss, if there seems to be one, is more than the luck of one place."""
+        return self.raw > CERTAIN and (self.share > 0.75 or self.raw - self.denoised > 3.5)
+
+    @property
     def share(self) -> float:
         # A measurement is used only if it is certain, which favours those that noise made a little larger.
         return min(self.denoised / (self.raw - CERTAIN / self.raw), max(1, self.denoised / self.raw))
+
+
+def pool(measures: Sequence[Kept]) -> Kept:
+    """Independent measurements as one."""
+    scale = len(measures) ** 0.5 or 1
+    return Kept(sum(kept.raw for kept in measures) / scale, sum(kept.denoised for kept in measures) / scale)
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ class Place:
 
     @property
     def spiking(self) -> bool:
-        return self.height.raw > CERTAIN
+        return self.height.decisive
 
 
 def find_places(survey: Survey) -> list[Place]:
@@ -65,20 +77,30 @@ def find_places(survey: Survey) -> list[Place]:
     boxes = _choose(survey)
     if not boxes:
         return []
-    parts, shared = [], []
+    parts = []
+    shared: dict[int, list[float]] = {box[0].stop - box[0].start: [] for box, _ in boxes}
     for load in survey.loaders:
         bins = load()
         parts.append(
             [
                 [(bins[m][:, :, y, x] + bins["level"][:, y, x]).sum((2, 3)) for m in ("raw", "denoised")]
-                for y, x in boxes
+                for (y, x), _ in boxes
             ]
         )
-        shared.append(_shared_noise(bins["raw"]))
+        # Neighbouring rows share more of their noise in a larger square, which has relatively less edge.
+        if (len(parts) - 1) * bins["raw"].size < 2_000_000:
+            for side, values in shared.items():
+                values.append(_shared_noise(bin_frames(bins["raw"], side, side)))
     pairs = []
-    for box, traces in zip(boxes, np.concatenate(parts, axis=2), strict=True):
+    for (box, by_peaks), traces in zip(boxes, np.concatenate(parts, axis=2), strict=True):
         halves = traces.swapaxes(1, 2) * survey.unit / survey.counts[:, *box].sum((1, 2))[:, None]
-        pairs.append(_measure(survey, box, halves, float(np.median(shared))))
+        correlation = float(np.mean(shared[box[0].stop - box[0].start]))
+        pair = _measure(survey, box, halves, correlation)
+        if not by_peaks:
+            # Neither half's peaks led here, so the halves may also change roles, which doubles the evidence.
+            swapped = _measure(survey, box, halves[:, ::-1], correlation)
+            pair = [replace(one, height=pool([one.height, two.height])) for one, two in zip(pair, swapped, strict=True)]
+        pairs.append(pair)
     # Left to choose, a place of pure noise would take whichever direction happens to look like spikes.
     usual = int(np.argmax(np.sum([[max(place.height.raw, 0) ** 2 for place in pair] for pair in pairs], axis=0)))
     clearer = (max(pair, key=lambda place: place.height.raw) for pair in pairs)
@@ -86,8 +108,8 @@ def find_places(survey: Survey) -> list[Place]:
     return sorted(places, key=lambda place: -place.height.raw * place.spiking)
 
 
-def _choose(survey: Survey) -> list[Box]:
-    """Squares of bins that do not overlap, those most likely to hold spikes first."""
+def _choose(survey: Survey) -> list[tuple[Box, bool]]:
+    """Squares of bins that do not overlap, the likeliest to spike first, and whether peaks led to each."""
     small, large, left = (survey.burstiness(name) for name in ("small", "large", "left"))
     brightness = divide(survey.sums["level"], survey.sums["present"] * survey.counts.sum(0), 0)
     bright, slow = (
@@ -105,7 +127,7 @@ def _choose(survey: Survey) -> list[Box]:
         ([(small, 1, 2), (large, 2, 4)], 0, 4),
     ]
     taken = np.zeros(brightness.shape, bool)
-    boxes: list[Box] = []
+    boxes: list[tuple[Box, bool]] = []
     for maps, least, count in kinds:
         squares = [
             (score[y, x], y * step, x * step, side)
@@ -117,7 +139,7 @@ def _choose(survey: Survey) -> list[Box]:
             box = slice(y, y + side), slice(x, x + side)
             if len(boxes) < wanted and not taken[box].any():
                 taken[box] = True
-                boxes.append(box)
+                boxes.append((box, side != 3))
     return boxes
 
 

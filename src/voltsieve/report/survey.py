@@ -19,8 +19,8 @@ from voltsieve.movie import Movie
 STRETCH = 256
 MOST_SAMPLES, FEWEST_FRAMES, MOST_FRAMES = 200_000_000, 2 * STRETCH, 64 * STRETCH
 MOST_BINS = 8192
-# Single pixels are examined in this many values of each stretch.
-PIXEL_SAMPLES = 600_000
+# Single pixels are examined in this many frames of each stretch, or in more if there are fewer pixels.
+MOST_PIXELS, PIXEL_FRAMES = 16_384, 40
 # The bins and the frames that are summed in the search for lasting signal; faint signal is wide or slow.
 SCALES = {"fine": (1, 1), "wide": (4, 1), "slow": (2, 8)}
 
@@ -64,7 +64,7 @@ def take_survey(raw: Movie, denoised: Movie, unit: float, executor: Executor) ->
     # A small budget gets larger bins rather than a refusal, since the movie is already denoised.
     size = bin_size((height, width), size, max(64, executor.working_memory // (96 * STRETCH)))
     size += size % 2
-    counts = _halves(np.ones((1, height, width), np.float32), size)[0]
+    counts = split_bins(np.ones((1, height, width), np.float32), size)[0]
     sums: Arrays = {}
     offsets, loaders = [], []
     work, stretches = partial(_survey_stretch, *samples, size, unit), samples[0].stretches
@@ -78,7 +78,7 @@ def take_survey(raw: Movie, denoised: Movie, unit: float, executor: Executor) ->
     return Survey(samples[0], size, counts, unit, sums, np.array(offsets), loaders)
 
 
-def _halves(frames: np.ndarray, size: int) -> np.ndarray:
+def split_bins(frames: np.ndarray, size: int) -> np.ndarray:
     """The (t, half, y, x) bins of the even and of the odd rows. A frame of one row is both halves."""
     pairs = frames[:, : frames.shape[1] // 2 * 2] if frames.shape[1] > 1 else frames.repeat(2, axis=1)
     return bin_frames(pairs.reshape(len(frames), -1, 2, frames.shape[2]).swapaxes(1, 2), size // 2, size)
@@ -89,7 +89,7 @@ def _survey_stretch(
 ) -> tuple[Arrays, np.ndarray, Arrays]:
     with np.errstate(invalid="ignore", over="ignore"):
         before, after = (
-            np.concatenate([_halves(movie.read(*piece), size) / np.float32(unit) for piece in pieces(stretch, raw)])
+            np.concatenate([split_bins(movie.read(*piece), size) / np.float32(unit) for piece in pieces(stretch, raw)])
             for movie in (raw, denoised)
         )
         level, level_after = before.mean(0, dtype=float), after.mean(0, dtype=float)
@@ -116,11 +116,11 @@ def _survey_stretch(
 
     brief = brief_part(before[:, 0])
     for name, bins in (("small", brief), ("large", bin_frames(brief, 2, 2)), ("left", brief_part(residual[:, 0]))):
-        windows = _windows(bins)
+        windows = sum_windows(bins)
         sizes = np.abs(windows)
         sums |= {f"{name}_sizes": sizes.sum(0), f"{name}_peak": sizes.max(0)}
         # The noise of few photons is skewed too, but in each bin by itself.
-        alone = _windows(_dot(np.square(bins), bins)[None])[0] * (windows.shape != bins.shape)
+        alone = sum_windows(_dot(np.square(bins), bins)[None])[0] * (windows.shape != bins.shape)
         sums[f"{name}_cubes"] = _dot(np.square(sizes, out=sizes), windows) - alone
     return sums, offset.sum(0), {"raw": before, "denoised": after, "level": level}
 
@@ -129,16 +129,25 @@ def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("tyx,tyx->yx", first, second)
 
 
-def _windows(bins: np.ndarray) -> np.ndarray:
+def sum_windows(bins: np.ndarray) -> np.ndarray:
     """The sums of all squares of 2×2 neighbours in (t, y, x) bins."""
     rows = bins[:, 1:] + bins[:, :-1] if bins.shape[1] > 1 else bins
     return rows[..., 1:] + rows[..., :-1] if bins.shape[2] > 1 else rows
 
 
+def examined_pixels(frames: np.ndarray) -> np.ndarray:
+    """The even grid of pixels, in (..., y, x) frames, that is examined one by one."""
+    step = bin_size(frames.shape[-2:], 1, MOST_PIXELS)
+    return frames[..., ::step, ::step]
+
+
 def _pixel_sums(raw: Movie, denoised: Movie, unit: float, stretch: range) -> Arrays:
-    """Sums for each pixel, over the first few frames of a stretch."""
-    stop = min(stretch.stop, stretch.start + max(4, PIXEL_SAMPLES // (raw.shape[1] * raw.shape[2])))
-    before, after = (movie.read(stretch.start, stop).astype(np.float32) / np.float32(unit) for movie in (raw, denoised))
+    """Sums for single pixels, over the first frames of a stretch."""
+    first = stretch[: max(PIXEL_FRAMES, PIXEL_FRAMES * MOST_PIXELS // (raw.shape[1] * raw.shape[2]))]
+    before, after = (
+        np.concatenate([examined_pixels(movie.read(*piece)) / np.float32(unit) for piece in pieces(first, raw)])
+        for movie in (raw, denoised)
+    )
     residual = before - after
     usable = np.isfinite(residual).all(0)
     steps, steps_after = np.diff(before, axis=0), np.diff(after, axis=0)

@@ -6,11 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from voltsieve.analysis.excerpt import bin_frames
 from voltsieve.analysis.traces import divide
 from voltsieve.report.evidence import Evidence
-from voltsieve.report.places import CERTAIN, Kept
-from voltsieve.report.survey import SCALES
+from voltsieve.report.places import CERTAIN, Kept, pool
+from voltsieve.report.survey import SCALES, examined_pixels, split_bins
 
 Outcome = Literal["pass", "caution", "fail", "skipped"]
 
@@ -44,6 +43,8 @@ class Verdict:
 
     @property
     def headline(self) -> str:
+        if self.outcome == "pass" and self["Spikes"].outcome == "skipped":
+            return "The denoised movie agrees with the raw data, but no spike is clear enough to check."
         return HEADLINES[self.outcome]
 
     def __getitem__(self, name: str) -> Check:
@@ -79,7 +80,7 @@ def _count(number: int, noun: str) -> str:
 
 def _noise(evidence: Evidence) -> Check:
     survey = evidence.survey
-    variance = (evidence.noise.sigma / survey.unit) ** 2 if evidence.noise else 0.0
+    variance = (examined_pixels(evidence.noise.sigma) / survey.unit) ** 2 if evidence.noise else 0.0
     removed = divide(survey.sums["pixel_removed"], survey.sums["pixel_pairs"] * variance)
     if not np.isfinite(removed).any():
         return Check("Noise", "caution", "No noise could be measured, so none is known to have been removed.")
@@ -93,15 +94,11 @@ def _noise(evidence: Evidence) -> Check:
 
 def _typical_share(measures: Sequence[Kept]) -> float | None:
     """The share that is kept at the typical place, or over several together if none is certain by itself."""
-    if shares := [kept.share for kept in measures if kept.raw > CERTAIN]:
+    if shares := [kept.share for kept in measures if kept.decisive]:
         return float(np.median(shares))
     # The likeliest places come first, and the later ones may add only noise.
-    for some in (measures[:4], measures[:8], measures):
-        scale = len(some) ** 0.5 or 1
-        pooled = Kept(sum(kept.raw for kept in some) / scale, sum(kept.denoised for kept in some) / scale)
-        if pooled.raw > CERTAIN:
-            return pooled.share
-    return None
+    pooled = max((pool(measures[:count]) for count in (2, 4, 8, 16, None)), key=lambda kept: kept.raw)
+    return pooled.share if pooled.decisive else None
 
 
 def _distinct(frames: Iterable[np.ndarray]) -> int:
@@ -117,7 +114,7 @@ def _spikes(evidence: Evidence) -> Check:
     if share is None:
         return Check("Spikes", "skipped", "None stand out of the raw movie's noise, so their height is unchecked.")
     outcome = _grade(share, passes=0.75, fails=0.5)
-    finding = f"They keep {_percent(share)} of their height at the most active places."
+    finding = f"Those that show in the raw movie keep {_percent(share)} of their height."
     if outcome != "pass":
         return Check("Spikes", outcome, f"Spikes are flattened: they keep {_percent(share)} of their height.", share)
     if share > 1.3:
@@ -125,13 +122,15 @@ def _spikes(evidence: Evidence) -> Check:
     spiking = [place for place in places if place.spiking]
     erased, certain = _distinct(p.erased for p in places), _distinct(p.certain for p in places)
     if lost := [place for place in spiking if place.height.share < 0.3]:
-        outcome = "fail" if any(place.height.raw > 3 * CERTAIN for place in lost) else "caution"
+        outcome = "fail" if any(place.height.raw > 2 * CERTAIN for place in lost) else "caution"
         finding += f" But they are erased at {len(lost)} of {len(spiking)} places, first at {lost[0].position}."
     elif erased > 0.01 * certain:
         outcome = "fail" if erased > max(2, 0.1 * certain) else "caution"
         first = next(place for place in places if len(place.erased))
         frame = evidence.survey.sample.frames[first.erased[0]]
         finding += f" But {erased} of {certain} clear ones are erased, as in frame {frame} at {first.position}."
+    elif certain < 10:
+        finding += " Few single spikes are clear in the raw movie, and the faint ones may have lost more."
     return Check("Spikes", outcome, finding, share)
 
 
@@ -142,7 +141,7 @@ def _swing(evidence: Evidence) -> float:
     correlation = divide(sums["pixel_lagged"] - offset, sums["pixel_squares"] - offset) + divide(np.ones(1), pairs)
     known = correlation[np.isfinite(correlation)]
     # Smoothing a few traces does this too, where they are a good part of a small frame's pixels.
-    return float(-np.median(known) - 3 / np.sqrt(len(known) * pairs.max()) - 3 / len(known)) if len(known) else 0.0
+    return float(-known.mean() - 3 / np.sqrt(len(known) * pairs.max()) - 3 / len(known)) if len(known) else 0.0
 
 
 def _timing(evidence: Evidence, spikes: Check, activity: Check) -> Check:
@@ -201,8 +200,7 @@ def _brightness(evidence: Evidence) -> Check:
         finding = f"The output has missing values where the input has none, in {max(spoilt, 0.001):.1%} of the field."
         return Check("Brightness", "fail" if spoilt > 0.02 else "caution", finding)
     sigma = evidence.noise.sigma if evidence.noise else np.zeros(evidence.raw.shape[1:], np.float32)
-    noise = bin_frames(sigma[: max(1, len(sigma) // 2 * 2)], survey.size, survey.size)
-    noise /= bin_frames(np.ones_like(sigma)[: max(1, len(sigma) // 2 * 2)], survey.size, survey.size)
+    noise = split_bins(sigma[None], survey.size)[0].sum(0) / survey.counts.sum(0)
     if not noise.any():
         return Check("Brightness", "skipped", "There is no noise to compare a difference with.")
     error = float(np.quantile(np.abs(survey.offsets[:, noise > 0]) / noise[noise > 0], 0.98))
