@@ -47,7 +47,7 @@ def denoise(
         The method's own options, as `voltsieve methods` lists them.
     """
     from voltsieve.engine.executor import Executor
-    from voltsieve.jobs.denoise import denoise_to_file
+    from voltsieve.jobs.denoise import beside, denoise_to_file
     from voltsieve.methods import find_method
 
     chosen = find_method(method)
@@ -55,5 +55,9 @@ def denoise(
     movie = choice.open(*input)
     output = output or named_after(movie, input, "_denoised.tif")
     executor = Executor(memory=memory, device=device, seed=seed, progress=True, scratch=output.parent)
-    denoise_to_file(movie, output, chosen, settings, executor, dtype=output_dtype, overwrite=overwrite)
+    written = denoise_to_file(
+        movie, output, chosen, settings, executor, dtype=output_dtype, overwrite=overwrite, report=not no_report
+    )
     print(f"Wrote {output}")
+    if written.verdict:
+        print(f"{written.verdict}\nReport: {beside(output, '.html')}")

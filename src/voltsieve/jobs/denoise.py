@@ -3,15 +3,27 @@
 import json
 import platform
 import time
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from voltsieve.engine.executor import Executor
-from voltsieve.io import check_output, write_movie
+from voltsieve.io import check_output, open_movie, write_movie
 from voltsieve.io.atomic import atomic_path, check_target
 from voltsieve.methods.base import Method, Options
 from voltsieve.movie import Movie
+
+if TYPE_CHECKING:
+    from voltsieve.report.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Written:
+    movie: Movie
+    """The lazy denoised movie."""
+    verdict: "Verdict | None" = None
+    """The report's, if one was written."""
 
 
 def beside(output: Path, suffix: str) -> Path:
@@ -28,17 +40,46 @@ def denoise_to_file(
     *,
     dtype: str = "float32",
     overwrite: bool = False,
-) -> Movie:
-    """Write the denoised movie and its JSON record, and return the lazy result. Checks the targets first."""
-    started, record_path = time.perf_counter(), beside(output, ".json")
+    report: bool = True,
+) -> Written:
+    """Write the denoised movie, its JSON record and its report. Checks the targets first."""
+    started, record_path, page = time.perf_counter(), beside(output, ".json"), beside(output, ".html")
     check_output(output, movie, dtype, overwrite=overwrite)
     check_target(record_path, overwrite=True, sources=movie.metadata.sources)
+    replaces = output.exists()
+    if report or replaces:
+        check_target(page, overwrite=overwrite, sources=movie.metadata.sources)
     denoised = method.run(movie, options, executor)
     with atomic_path(record_path) as partial:
         record = _describe(movie, method, options, executor) | {"output": {"file": output.name, "dtype": dtype}}
-        partial.write_text(json.dumps(record | {"fit_seconds": round(time.perf_counter() - started, 2)}, indent=2))
+        record["fit_seconds"] = round(time.perf_counter() - started, 2)
+        partial.write_text(json.dumps(record, indent=2))
         write_movie(output, denoised, executor.chunks(denoised, "Writing"), dtype)
-    return denoised
+    if replaces:
+        # The old page must not vouch for the new movie.
+        page.unlink(missing_ok=True)
+    return Written(denoised, _report(movie, output, record, executor) if report else None)
+
+
+def _report(raw: Movie, output: Path, record: dict[str, Any], executor: Executor) -> "Verdict":
+    """Write the page, and add its verdict and the raw movie's noise to the record."""
+    from voltsieve.report.evidence import gather_evidence
+    from voltsieve.report.page import write_report
+
+    # The file is what the user gets, rounding included, and is cheaper to read than a network is to run again.
+    evidence = gather_evidence(raw, open_movie(output), executor)
+    names = [path.name for path in raw.metadata.sources]
+    facts = {
+        "Input": ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3),
+        "Method": record["method"],
+        "Options": ", ".join(f"{name} = {value}" for name, value in record["options"].items()) or "none",
+        "Run": f"seed {record['seed']}, on {record['device']}, written as {record['output']['dtype']}",
+    }
+    verdict = write_report(beside(output, ".html"), evidence, output.name, facts)
+    noise = evidence.noise and {"gain": evidence.noise.gain, "intercept": evidence.noise.intercept}
+    with atomic_path(beside(output, ".json")) as partial:
+        partial.write_text(json.dumps(record | {"noise": noise, "verdict": verdict.outcome}, indent=2))
+    return verdict
 
 
 def _describe(movie: Movie, method: Method, options: Options, executor: Executor) -> dict[str, Any]:
