@@ -56,3 +56,5 @@ def test_only_nwb_takes_rois(run, frames):
     np.save("a.npy", frames)
     with pytest.raises(SystemExit, match="Only NWB"):
         run("convert a.npy -o a.tif --rois rois.zip")
+    with pytest.raises(SystemExit, match="not clear where the ROIs lie"):
+        run("convert a.npy -o a.nwb --rois rois.zip --crop 2:,:")

@@ -27,6 +27,7 @@ def test_a_layout_that_does_not_fit(tmp_path, frames, refused):
         b"Horizontal pixel = 14\nVertical pixel = 10\nExposure = 1.5",
         b"\xef\xbb\xbfx\t14 \r\n\r\ny\t10\r\n",
         b"14.0\r10.0\r",
+        b"   1.4000000e+01\n   1.0000000E+01\n",
         b"Run of 2024-05-01\n\nHeight: 10\nWidth: 14\nPixel: 6.5 \xb5m",
     ],
 )
@@ -37,7 +38,9 @@ def test_sq_camera(tmp_path, frames, reads_as, text):
     reads_as(tmp_path, frames)
 
 
-@pytest.mark.parametrize("text", [b"", b"14", b"Run 2 of 3\n14\n10", b"1,024\n10", "14\n10".encode("utf-16")])
+@pytest.mark.parametrize(
+    "text", [b"", b"14", b"Run 2 of 3\n14\n10", b"1,024\n10", b"1.024\n10", "14\n10".encode("utf-16")]
+)
 def test_sq_camera_parameters_that_are_not_clear(tmp_path, frames, reads_as, refused, text):
     frames.tofile(path := tmp_path / "Sq_camera.bin")
     (tmp_path / "experimental_parameters.txt").write_bytes(text)

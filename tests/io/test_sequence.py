@@ -56,6 +56,13 @@ def test_channels_in_the_names(tmp_path, frames, reads_as, refused, name):
         reads_as(source, frames + 1, channel=1)
 
 
+def test_channels_inside_a_file_for_each_time(tmp_path, frames, reads_as, refused):
+    names, pairs = [f"t{at}.tif" for at in range(12)], np.stack([frames, frames + 1], 1)
+    save(tmp_path, names, pairs, imagej=True, metadata={"axes": "CYX"})
+    refused(tmp_path, "2 channels")
+    reads_as(tmp_path, frames + 1, channel=1)
+
+
 def test_folders_that_are_not_one_movie(tmp_path, frames, refused):
     refused(tmp_path, "holds no movie")
     save(tmp_path, ["a_1_1.tif", "a_1_2.tif", "a_2_1.tif", "a_2_2.tif"], np.split(frames, 4))

@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 import tomllib
 from fractions import Fraction
 from xml.etree import ElementTree
@@ -59,6 +61,19 @@ def test_a_failure_keeps_the_old_output_and_leaves_nothing_else(path, movie, fra
         write_movie(path, movie, chunks(), "u2")
     assert sorted(path.parent.rglob("*")) == before
     assert_array_equal(voltsieve.open(path), frames)
+
+
+def test_a_full_disk_gives_one_message_and_leaves_nothing(path):
+    pytest.importorskip("resource")
+    script = """import resource, sys, numpy, voltsieve
+movie = voltsieve.open(numpy.random.default_rng(0).random((400, 64, 64)), rate=1)
+resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+try:
+    voltsieve.save(movie, sys.argv[1])
+except voltsieve.VoltsieveError as error:
+    print(error)"""
+    assert "free space" in subprocess.check_output([sys.executable, "-B", "-c", script, path], text=True)
+    assert list(path.parent.iterdir()) == []
 
 
 def test_only_overwrite_replaces_and_never_the_input(path, movie, frames):

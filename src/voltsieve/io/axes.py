@@ -11,6 +11,7 @@ MOST_FRAMES = 100_000_000
 MOST_PIXELS = 16384 * 16384
 OPTIONS = {"C": "channel", "Z": "plane", "P": "position"}
 UNKNOWN = "Q"
+_FEW = 8
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ def select(
     # Programs often save time as slices or channels, so the only axis left over is time, whatever its label.
     free = timelike or [axis for axis in others if getattr(request, OPTIONS[axes[axis]]) is None]
     time = free[0] if len(free) == 1 else None
+    # But a few channels or planes in each of many files are what they say: there the files are time.
+    if time is not None and request.first_of_many and not timelike and shape[time] <= _FEW:
+        time = None
     index = [0] * len(shape)
     problems: list[VoltsieveError] = []
     for letter, option in OPTIONS.items():

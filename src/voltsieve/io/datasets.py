@@ -1,6 +1,8 @@
 """What the formats that hold named arrays share: HDF5, MATLAB, NWB and Zarr."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -53,13 +55,17 @@ def metadata_from(attributes: Mapping[str, Any]) -> Metadata:
     )
 
 
-def fill(array: Any, chunks: Iterable[np.ndarray], depth: int = 1) -> None:
-    """Write frames into `array` in whole multiples of `depth`, so that no stored chunk is compressed twice."""
-    at, waiting = 0, []
-    for chunk in chunks:
-        waiting.append(chunk)
-        count = sum(map(len, waiting))
-        if ready := count if at + count == array.shape[0] else count - count % depth:
-            frames = np.concatenate(waiting) if len(waiting) > 1 else chunk
-            array[at : at + ready] = frames[:ready]
-            at, waiting = at + ready, [frames[ready:]] if ready < count else []
+def fill(array: Any, chunks: Iterable[np.ndarray], depth: int | None = None) -> None:
+    """Write frames into `array`; if its stored chunks span `depth` frames, one whole such chunk at a time."""
+    at = 0
+    # Ctrl-C reaches only the main thread, so a write in progress ends before the partial file is removed.
+    with ThreadPoolExecutor(1) as writer:
+        for frames in _regrouped(chunks, depth) if depth else chunks:
+            writer.submit(array.__setitem__, slice(at, at + len(frames)), frames).result()
+            at += len(frames)
+
+
+def _regrouped(chunks: Iterable[np.ndarray], depth: int) -> Iterator[np.ndarray]:
+    frames = chain.from_iterable(chunks)
+    while group := list(islice(frames, depth)):
+        yield np.stack(group)

@@ -1,8 +1,10 @@
 """HDF5 files, which MATLAB's and NWB's are too."""
 
+import io
 import math
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,8 +36,7 @@ def read(path: Path, request: Request, *, from_matlab: bool = False) -> Movie:
 
 
 def write(path: Path, movie: Movie, chunks: Iterable[np.ndarray], dtype: np.dtype) -> None:
-    # Through a Python file, a full disk is an ordinary error. HDF5's own driver can crash on closing after one.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+    with new_file(path) as file:
         data = file.create_dataset("data", movie.shape, dtype)
         for axis, label in zip(data.dims, "tyx", strict=True):
             axis.label = label
@@ -44,6 +45,40 @@ def write(path: Path, movie: Movie, chunks: Iterable[np.ndarray], dtype: np.dtyp
         if movie.pixel_size:
             data.attrs["element_size_um"] = (1.0, *movie.pixel_size)
         fill(data, chunks)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[h5py.File]:
+    """An HDF5 file to write. A full disk is reported once it is closed, since the library crashes if closing fails."""
+    with _QuietFile(path, "w+") as stream:
+        try:
+            with h5py.File(stream, "w") as file:
+                yield file
+        finally:
+            if stream.error:
+                raise stream.error
+
+
+class _QuietFile(io.FileIO):
+    """Notes the first failure to write, and writes nothing after it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return size or 0
 
 
 def numeric_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:

@@ -109,15 +109,16 @@ def _camera_shape(path: Path) -> tuple[int, int]:
         for words in ("horizontal pixels?|width", "vertical pixels?|height")
     ]
     chosen = [found[0] for found in named] if all(named) else lines[:2]
-    numbers = [re.findall(r"\d+(?:[.,]\d+)*", line) for line in chosen]
-    sizes = [re.fullmatch(r"([1-9]\d*)([.,]00?)?", found[0]) for found in numbers if len(found) == 1]
-    if len(sizes) != 2 or not (sizes[0] and sizes[1]):
+    numbers = [re.findall(r"\d+(?:[.,]\d+)*(?:e[+-]?\d+)?", line) for line in chosen]
+    # 1,024 and 1.024 are neither whole numbers nor safe to guess at; MATLAB's 1.024e+03 is.
+    sizes = [positive(found[0]) or 0.0 for found in numbers if len(found) == 1]
+    if len(sizes) != 2 or not all(size >= 1 and size.is_integer() for size in sizes):
         raise VoltsieveError(
             f"{path} should be plain text with the width on its first line and the height on its second, each one "
             f"whole number; it has {' and '.join(repr(line[:40]) for line in chosen) or 'nothing'}. "
             "Mend it, or give --shape HEIGHT WIDTH."
         )
-    return int(sizes[1][1]), int(sizes[0][1])
+    return int(sizes[1]), int(sizes[0])
 
 
 def _luminos_shape(path: Path, number: int) -> tuple[int, ...]:

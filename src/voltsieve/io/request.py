@@ -30,6 +30,8 @@ class Request:
     shape: tuple[int, ...] | None = None
     dtype: np.dtype | None = None
     offset: int | None = None
+    first_of_many: bool = False
+    """Whether other files continue this one in time."""
 
     def refuse_gaps(self, name: object, total: int, gaps: Iterable[tuple[int, int]]) -> None:
         """Refuse when a wanted frame, of `total`, lies in one of the ascending (start, stop) stretches a file lacks."""

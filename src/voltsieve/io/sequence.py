@@ -67,7 +67,7 @@ def _read_in_order(paths: list[Path], request: Request, read: Reader, folder: Pa
     paths, request = _choose_by_name(name, paths, request, read)
     if len(paths) == 1:
         return read(paths[0], request)
-    parts = [read(path, replace(request, frames=ALL)) for path in paths]
+    parts = [read(path, replace(request, frames=ALL, first_of_many=at == 0)) for at, path in enumerate(paths)]
     if folder:
         _refuse_gaps(folder, paths, parts)
     return _join(parts, request)

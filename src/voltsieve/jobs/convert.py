@@ -9,6 +9,7 @@ from voltsieve.engine.executor import Executor
 from voltsieve.errors import VoltsieveError
 from voltsieve.io import check_output, write_movie
 from voltsieve.io.formats import output_format
+from voltsieve.io.views import CroppedMovie
 from voltsieve.movie import Movie
 
 
@@ -27,6 +28,8 @@ def convert_to_file(
     is_nwb = output_format(output).name == "NWB"
     if (roi_file or session) and not is_nwb:
         raise VoltsieveError("Only NWB holds ROIs and a session. End the output's name in .nwb, or leave those out.")
+    if roi_file and isinstance(movie, CroppedMovie) and any(movie.origin[1:]):
+        raise VoltsieveError("With --crop it is not clear where the ROIs lie. Crop first, and draw them on the result.")
     extras: dict[str, Any] = {"session": session} if is_nwb else {}
     check_output(output, movie, dtype or movie.dtype, overwrite=overwrite, **extras)
     if is_nwb and (roi_file or find_cells):

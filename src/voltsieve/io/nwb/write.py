@@ -9,13 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from pynwb import NWBHDF5IO, H5DataIO, NWBFile, ophys
 from pynwb.file import Subject
 
 from voltsieve.errors import VoltsieveError
 from voltsieve.io.datasets import fill
+from voltsieve.io.hdf5 import new_file
 from voltsieve.io.nwb import SeriesMetadata
 from voltsieve.io.nwb.session import Session, describe_session
 from voltsieve.movie import Movie
@@ -68,8 +68,7 @@ def write(
     )
     nwb.add_acquisition(series)
     _add_rois(nwb, series, movie, masks, names, traces)
-    # Through a Python file, a full disk is an ordinary error; see the HDF5 writer.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file, NWBHDF5IO(file=file, mode="w") as io:
+    with new_file(path) as file, NWBHDF5IO(file=file, mode="w") as io:
         io.write(nwb)
         fill(data.dataset, (chunk.transpose(0, 2, 1) for chunk in chunks), depth)
 
