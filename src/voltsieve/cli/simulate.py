@@ -1,5 +1,6 @@
 """`voltsieve simulate`."""
 
+from dataclasses import asdict, field, make_dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,20 @@ from cyclopts import Parameter
 
 from voltsieve import simulation
 from voltsieve.simulation import Options
+
+# The options' flags without their limits, so that the simulator words a refusal as it does for Python callers.
+Flags = make_dataclass(
+    "Flags",
+    [
+        (
+            name,
+            Annotated[option.annotation, Parameter(help=option.description, show_default=False)],
+            field(default=option.default),
+        )
+        for name, option in Options.model_fields.items()
+    ],
+    namespace={"__module__": __name__},
+)
 
 
 def simulate(
@@ -19,7 +34,7 @@ def simulate(
     shape: tuple[int, int] | None = None,
     seed: int = 0,
     overwrite: bool = False,
-    options: Annotated[Options | None, Parameter(name="*", group="Changes to the preset")] = None,
+    options: Annotated[Flags | None, Parameter(name="*", group="Changes to the preset")] = None,  # type: ignore[valid-type]
 ) -> None:
     """Write a simulated movie and its truth.
 
@@ -40,7 +55,7 @@ def simulate(
     overwrite
         Replace an earlier simulation in the folder. Other files there are left alone.
     """
-    changes = options.model_dump() if options else {}
+    changes = asdict(options) if options else {}
     result = simulation.simulate(preset, level=level, frames=frames, shape=shape, seed=seed, **changes)
     result.save(folder, overwrite=overwrite, progress=True)
     print(

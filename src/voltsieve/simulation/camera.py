@@ -51,4 +51,5 @@ class Camera:
         carried = self._settings.line_bleed
         if not carried:
             return counts
-        return lfilter(np.float32([1 - carried]), np.float32([1, -carried]), counts, zi=carried * counts[..., :1])[0]
+        numerator, denominator = np.array([[1 - carried, 0], [1, -carried]], np.float32)
+        return lfilter(numerator, denominator, counts, zi=carried * counts[..., :1])[0]

@@ -3,10 +3,10 @@
 import zlib
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.signal import fftconvolve
 
-# From this mean upwards, the expansion is within 1e-4 of the Poisson law in total variation.
-EXPANSION_FROM = 8
+# From this mean upwards, the expansion is within 2e-4 of the Poisson law in total variation.
+EXPANSION_FROM = 12
 SEARCH_STRIDE = 6
 
 
@@ -23,8 +23,9 @@ def smooth_field(
     pads = np.ceil(5 * sigmas).astype(int)
     field = rng.random(tuple(shape + 2 * pads))
     for axis in np.argsort(sigmas):
-        field = gaussian_filter1d(field, sigmas[axis], axis=axis, radius=pads[axis])
-        field = field.take(np.arange(shape[axis]) + pads[axis], axis=axis)
+        kernel = np.exp(-0.5 * (np.arange(-pads[axis], pads[axis] + 1) / sigmas[axis]) ** 2)
+        along_axis = [-1 if other == axis else 1 for other in range(len(shape))]
+        field = fftconvolve(field, kernel.reshape(along_axis), mode="valid", axes=int(axis))
     return (low + (high - low) * (field - field.min()) / (np.ptp(field) or 1)).astype(np.float32)
 
 

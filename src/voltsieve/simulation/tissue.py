@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.sparse import csc_array, hstack
 
 from voltsieve.simulation.activity import Activity
@@ -18,6 +19,7 @@ from voltsieve.simulation.settings import Settings
 MARGIN = 12
 """Pixels of tissue beyond each edge of the frame, which blur and motion bring into view."""
 PEAK_SLACK_SECONDS = 0.002
+FAINTEST_SHARE = 0.01
 
 
 def canvas_shape(settings: Settings) -> tuple[int, int]:
@@ -71,7 +73,9 @@ class Tissue:
             for cell in np.flatnonzero(anatomy.cell_sources == source):
                 at = self._samples(frames, anatomy.cell_delays[cell])
                 self.voltages[cell] = activity.rest[self._segments(frames)] + change[at]
-                in_soma = np.pad(anatomy.masks[cell], MARGIN).ravel().astype(np.float32) @ weights
+                # Blur brings light from just outside the mask into it, and that light peaks at other times.
+                seen = gaussian_filter(np.pad(anatomy.masks[cell], MARGIN).astype(np.float32), settings.rig.blur)
+                in_soma = np.where(seen > FAINTEST_SHARE, seen, 0).ravel() @ weights
                 self.spikes[cell] = self._peak_frames(source, in_soma, activity.spikes)
         self._weights = hstack(anatomy.weights, format="csc")
 
