@@ -1,9 +1,11 @@
+import json
 import sys
 
 import h5py
 import numpy as np
 import pytest
 
+from voltsieve.cli import build_app
 from voltsieve.errors import VoltsieveError
 from voltsieve.simulation import simulate
 from voltsieve.simulation.recordings import read_recording
@@ -67,3 +69,11 @@ def test_real_files(real_data):
     assert [sum(len(sweep.spikes) for sweep in read_recording(file)) for file in files] == [117, 375, 948]
     simulation = simulate(frames=300, shape=(48, 48), cells=6, swc=real_data / "morphology", recordings=files)
     assert [len(spikes) > 0 for spikes in simulation.spikes] == [True] * 5 + [False]
+
+
+def test_one_flag_takes_several_files(tmp_path):
+    files = [str(tmp_path / name) for name in ("a.swc", "b.swc")]
+    for name in ("a.swc", "b.swc"):
+        (tmp_path / name).write_text(SWC)
+    build_app()(["simulate", str(tmp_path), "--swc", *files, "--frames", "20", "--shape", "16", "16"])
+    assert json.loads((tmp_path / "truth.json").read_text())["settings"]["swc"] == files

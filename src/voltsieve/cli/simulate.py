@@ -15,7 +15,10 @@ Flags = make_dataclass(
     [
         (
             name,
-            Annotated[option.annotation, Parameter(help=option.description, show_default=False)],
+            Annotated[
+                option.annotation,
+                Parameter(help=option.description, show_default=False, consume_multiple=option.default == ()),
+            ],
             field(default=option.default),
         )
         for name, option in Options.model_fields.items()
