@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from voltsieve.api import save as save
     from voltsieve.errors import VoltsieveError as VoltsieveError
     from voltsieve.io import open_movie as open  # noqa: F401
+    from voltsieve.methods.sieve.stream import Stream as Stream
     from voltsieve.movie import Movie as Movie
 
 # Imported on first use, so that `voltsieve --help` loads neither numpy nor torch.
 _EXPORTS = {
     "Movie": "voltsieve.movie:Movie",
+    "Stream": "voltsieve.methods.sieve.stream:Stream",
     "VoltsieveError": "voltsieve.errors:VoltsieveError",
     "denoise": "voltsieve.api:denoise",
     "open": "voltsieve.io:open_movie",

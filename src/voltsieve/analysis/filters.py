@@ -1,4 +1,4 @@
-"""Blurring and pooling of (n, y, x) torch images, as matrix products, which every device does fast."""
+"""Blurring, pooling and binning of (n, y, x) torch images."""
 
 from functools import lru_cache
 
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 def blur(images: torch.Tensor, radius: float, flat: bool = False) -> torch.Tensor:
     """Gaussian blur, mirrored at the edges. `flat` corrects it so that it keeps curved surfaces."""
+    # Two matrix products are faster than a convolution, on every device and at every radius.
     rows, columns = (blur_matrix(size, radius, flat, images.device) for size in images.shape[-2:])
     return rows @ (images @ columns)
 
@@ -28,10 +29,13 @@ def pool(images: torch.Tensor, side: int) -> torch.Tensor:
     """Sums over squares of `side` pixels, scaled so that white noise keeps its variance. Pads with zeros."""
     if side == 1:
         return images
-    height, width = images.shape[-2:]
-    if height % side:
-        images = F.pad(images, (0, 0, 0, -height % side))
-    return images.unflatten(-2, (-1, side)).sum(-2) @ (pool_matrix(width, side, images.device).T / side**0.5)
+    for axis in (-2, -1):
+        first, *others = (images.movedim(axis, -1)[..., start::side] for start in range(side))
+        total = first + others.pop(0) if first.shape == others[0].shape else first.clone()
+        for part in others:
+            total[..., : part.shape[-1]] += part
+        images = total.movedim(-1, axis)
+    return images.div_(side)
 
 
 @lru_cache(maxsize=64)
@@ -40,8 +44,16 @@ def pool_matrix(size: int, side: int, device: torch.device) -> torch.Tensor:
     return (F.one_hot(torch.arange(size) // side).T / side**0.5).to(device)
 
 
+def local_maxima(images: torch.Tensor) -> torch.Tensor:
+    """True where none of the eight neighbours is higher."""
+    padded = F.pad(images, (1, 1, 1, 1), value=-torch.inf)
+    rows = torch.maximum(torch.maximum(padded[..., :-2, :], padded[..., 2:, :]), padded[..., 1:-1, :])
+    return images >= torch.maximum(torch.maximum(rows[..., :-2], rows[..., 2:]), rows[..., 1:-1])
+
+
 def bin_frames(frames: torch.Tensor, count: int) -> torch.Tensor:
     """Sums over `count` frames, scaled so that white noise keeps its variance. Drops the frames left over."""
     if count == 1:
         return frames
-    return frames[: len(frames) // count * count].unflatten(0, (-1, count)).sum(1).div_(count**0.5)
+    bins = frames[: len(frames) // count * count].unflatten(0, (len(frames) // count, count))
+    return bins.sum(1).div_(count**0.5)

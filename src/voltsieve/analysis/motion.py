@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from voltsieve.analysis.filters import bin_frames, blur
 
 _CHUNK = 128
+# The power of a picture's slopes, in units of the noise, at which one frame gives its shift to a fifth of a pixel.
+_LEAST_STRENGTH = 25
 # Shading and out-of-focus light are broader than this many pixels, and need not move with the sample.
 _DETAIL = 4.0
 
@@ -24,8 +26,6 @@ def is_moving(changes: torch.Tensor, mean: torch.Tensor, precision: torch.Tensor
 
     Activity can mimic a shift in one place. Only motion makes the whole picture change by its own slopes.
     """
-    if min(mean.shape) < 12:
-        return False
     directions = detail(slopes(blur(mean, 0.7)) * precision).flatten(1)
     norms = directions.norm(dim=1, keepdim=True).clamp(min=1e-12)
     directions, flat = directions / norms, changes.flatten(1)
@@ -46,15 +46,18 @@ class Tracker:
     """
 
     def __init__(self, frames: torch.Tensor, limit: float) -> None:
-        self._limit, self._template = limit, frames.mean(0)
-        strength = float(detail(slopes(blur(self._template, 0.7)), 2).square().sum((1, 2)).mean())
-        # Dim frames are averaged until the picture stands out.
-        self._count = min(max(1, len(frames) // 16), int(100 / (strength + 1e-3)) + 1)
-        binned = bin_frames(frames, self._count)
-        sample = binned[:: max(1, len(binned) // 96)]
-        for _ in range(3):
-            shifts = match(sample, self._template, limit)
-            self._template = translate(sample, shifts.median(0).values - shifts).mean(0)
+        self._limit, self._count = limit, 1
+        # Dim frames are averaged until the picture stands out, but no further: that would blur fast motion.
+        while True:
+            binned = _spread_sample(frames, self._count)
+            self._template = _typical_frame(binned)
+            for _ in range(3):
+                shifts = match(binned, self._template, limit)
+                self._template = translate(binned, shifts.median(0).values - shifts).mean(0)
+            strength = float(detail(slopes(blur(self._template, 0.7)), 2).square().sum((1, 2)).mean())
+            if strength > _LEAST_STRENGTH + 0.1 * self._template.numel() / len(binned) or 64 * self._count > len(frames):
+                break
+            self._count *= 4
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
         """(t, 2) shifts."""
@@ -63,6 +66,33 @@ class Tracker:
         shifts = torch.cat([match(chunk, self._template, self._limit) for chunk in binned.split(_CHUNK)])
         shifts = F.interpolate(shifts.T[None], len(binned) * count, mode="linear")
         return F.pad(shifts, (0, len(frames) % count), mode="replicate")[0].T.clamp(-self._limit, self._limit)
+
+
+def has_jumped(frames: torch.Tensor, limit: float) -> bool:
+    """Whether some of (n, y, x) frames show the same picture as the rest, at least a pixel away."""
+    template = _typical_frame(frames)
+    shifts = match(frames, template, limit)
+    far = shifts.norm(dim=1) > 0.7
+    if far.sum() < 2:
+        return False
+    pattern, moved = detail(blur(template, 0.7), 2), frames[far]
+    before, after = ((view * pattern).sum((1, 2)) for view in (moved, translate(moved, -shifts[far])))
+    # The pattern's product with noise is about its length, and a search of all shifts finds four times that.
+    better = (after > 0.5 * (template * pattern).sum()) & (after - before > 8 * pattern.norm()) & (after > 1.2 * before)
+    return bool(better.sum() >= 2)
+
+
+def _spread_sample(frames: torch.Tensor, count: int) -> torch.Tensor:
+    """About a hundred bins of `count` frames, from all over the recording."""
+    bins = frames[: len(frames) // count * count].unflatten(0, (-1, count))
+    return bins[:: max(1, len(bins) // 96)].sum(1) / count**0.5
+
+
+def _typical_frame(frames: torch.Tensor) -> torch.Tensor:
+    """The mean of the frames that are most alike. The mean of all would show a sample that jumps twice over."""
+    flat = detail(frames, 2).flatten(1)
+    alike = (flat @ flat.T).fill_diagonal_(0).topk(max(1, len(frames) // 4))
+    return frames[alike.indices[alike.values.sum(1).argmax()]].mean(0)
 
 
 def match(frames: torch.Tensor, template: torch.Tensor, limit: float) -> torch.Tensor:

@@ -68,7 +68,7 @@ def estimate_noise(first: torch.Tensor, second: torch.Tensor) -> NoiseModel:
     measured = torch.mul(change, change, out=first).sum(0) / (2 * count * kept_share)
     variance = measured.cpu().numpy().astype(np.float64) * unit**2
     gain, intercept = _fit_line(mean, variance)
-    sigma = np.sqrt(_best_variance(variance, gain * mean.astype(np.float64) + intercept, len(change)))
+    sigma = np.sqrt(_best_variance(variance, gain * mean.astype(np.float64) + intercept, count.cpu().numpy()))
     scale = torch.from_numpy(np.divide(unit, sigma, np.zeros_like(mean), where=sigma > 0)).to(change.device)
     sample = change[:: max(1, change.numel() // 1_000_000)] * scale
     along_x, row_share, along_y, column_share = _correlations(sample)
@@ -125,17 +125,17 @@ def _fit_line(mean: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
     return float(gain), float(level - gain * centre)
 
 
-def _best_variance(variance: np.ndarray, line: np.ndarray, pairs: int) -> np.ndarray:
+def _best_variance(variance: np.ndarray, line: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Move each pixel from the line towards its own measurement, as far as pixels really differ."""
     live = variance > 1e-12 * variance.max()
     if not live.any():
         return np.zeros_like(variance)
     line = np.where(line > 0, line, variance)
     ratio = np.divide(variance, line, np.ones_like(line), where=live)
-    chance = 3 / pairs
-    scatter = np.mean(np.minimum((ratio[live] - 1) ** 2, 25 * chance))
-    own = np.maximum(1 - chance / max(scatter, chance), 1 - 9 * chance / np.maximum(np.log(ratio) ** 2, 1e-12))
-    return live * line * (1 + own * (ratio - 1))
+    chance = 3 / pairs.astype(np.float64)
+    real = max(0, np.average((np.minimum((ratio - 1) ** 2, 25 * chance) - chance), weights=live / chance**2))
+    own = np.maximum(real / (real + chance), 1 - 9 * chance / np.maximum(np.log(ratio) ** 2, 1e-12))
+    return live * line * (1 + own * (pairs > 8) * (ratio - 1))
 
 
 def _correlations(noise: torch.Tensor) -> tuple[np.ndarray, float, np.ndarray, float]:

@@ -1,5 +1,7 @@
 """The `voltsieve` command. Each subcommand is a module that is imported only when it runs."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -41,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. An expected failure prints one message and exits non-zero."""
     # A scheduler's polite kill then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing torch makes a million lasting objects. Searching them for cycles, now and at exit, costs half a second.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     try:
         build_app()(arguments)
     except (VoltsieveError, OSError) as error:

@@ -12,12 +12,14 @@ import torch.nn.functional as F
 
 from voltsieve.analysis import motion
 from voltsieve.analysis.filters import blur, pool
-from voltsieve.methods.sieve.linalg import duals
+from voltsieve.methods.sieve.images import ImageDenoiser
+from voltsieve.methods.sieve.linalg import duals, orthonormal
 from voltsieve.methods.sieve.spectrum import wiener
 from voltsieve.methods.sieve.tile import Tile, chunks
 from voltsieve.methods.sieve.whitening import Whitener
 
 LARGEST_SHIFT = 24
+_SMALLEST_SIDE = 12
 _NEIGHBOURS = [(y, x) for y in range(-2, 3) for x in range(-2, 3) if 0 < abs(y) + abs(x) <= 2]
 
 
@@ -25,28 +27,37 @@ def largest_shift(height: int, width: int) -> int:
     return min(LARGEST_SHIFT, height // 5, width // 5)
 
 
-def is_moving(tile: Tile) -> bool:
-    return motion.is_moving(tile.frames[:: max(1, len(tile.frames) // 256)], _without_holes(tile), tile.precision)
+def can_follow(tile: Tile) -> bool:
+    return min(tile.mean.shape) >= _SMALLEST_SIDE and bool(tile.precision.any())
 
 
 class Aligner:
-    """Finds the place of each frame on the canvas. `origins` (t, 2) are those of the unaligned `tile`."""
+    """Finds out whether the sample in an unaligned tile moves, and the place of each frame on the canvas."""
 
     def __init__(self, tile: Tile) -> None:
-        typical = tile.sigma[tile.precision > 0].median()
-        mean = _without_holes(tile) / typical
+        self._typical = tile.sigma[tile.precision > 0].median()
+        mean = _without_holes(tile) / self._typical
         around = F.unfold(F.pad(mean[None, None], (1, 1, 1, 1), mode="reflect"), 3)[0].view(9, *mean.shape)
-        background = around.median(0).values
-        hot = mean - background > 5 + 6 * (around.topk(2, 0).values[1] - background)
+        highest = around.topk(5, 0).values
+        hot = mean - highest[4] > 1 + 6 * (highest[1] - highest[4])
         self.fixed = hot | (tile.precision == 0)
         """(y, x): hot and constant pixels, which belong to the camera and do not move."""
-        self._mean = torch.where(hot, background, mean) - mean.mean()
-        self._scale = (tile.sigma / typical).clamp(max=3) * ~self.fixed
-        self._limit = largest_shift(*mean.shape)
-        pooled = tile.frames.new_empty(len(tile.frames), *(size // 2 for size in mean.shape))
+        self._mean = torch.where(hot, highest[4], mean) - mean.mean()
+        self._scale = (tile.sigma / self._typical).clamp(max=3) * ~self.fixed
+        self._limit = largest_shift(*mean.shape) / 2
+
+    def sees_motion(self, tile: Tile) -> bool:
+        sample = tile.frames[:: max(1, len(tile.frames) // 192)]
+        return motion.is_moving(sample, self._mean, tile.precision * self._typical) or motion.has_jumped(
+            self._pooled(sample[::3]), self._limit
+        )
+
+    def follow(self, tile: Tile) -> None:
+        """Set the (t, 2) `origins` of the tile's frames, and the `margins` by which the canvas is larger than they."""
+        pooled = tile.frames.new_empty(len(tile.frames), *(size // 2 for size in self._mean.shape))
         for span in chunks(tile.frames):
             pooled[span] = self._pooled(tile.frames[span])
-        self._tracker = motion.Tracker(pooled, self._limit / 2)
+        self._tracker = motion.Tracker(pooled, self._limit)
         shifts = (2 * self._tracker(pooled)).round().long().cpu()
         self._corner, self.margins = shifts.amax(0), shifts.amax(0) - shifts.amin(0)
         self.origins = self._corner - shifts
@@ -107,9 +118,14 @@ def remove_subpixel_motion(tile: Tile, origins: torch.Tensor) -> tuple[Subpixel,
     padded = F.pad(tile.clean_mean[None], (2, 2, 2, 2), mode="replicate")[0]
     copies = torch.stack([padded[2 + y :, 2 + x :][:height, :width] - tile.clean_mean for y, x in _NEIGHBOURS])
     copies = (copies * weights).flatten(1)
-    distinct, readers = duals(courses, 300)
-    images = torch.zeros_like(copies[: len(courses)])
-    images[distinct] = readers @ flat @ duals(copies)[1].T @ copies
+    basis = orthonormal(courses)
+    measured = basis @ flat
+    fitted = measured @ duals(copies)[1].T @ copies
+    # Detail finer than a pixel is missing from the mean, and shows only here.
+    # Anything broader is the cells' activity, which resembles the courses by chance.
+    rest = (measured - fitted).view(-1, height, width)
+    fitted += ImageDenoiser(tile.noise, tile.precision)(rest - blur(rest, 1.5, flat=True)).flatten(1)
+    images = torch.linalg.pinv((basis @ courses.T).cpu(), rtol=1e-4).to(fitted) @ fitted
     flat.addmm_(courses.T, images, alpha=-1)
     return Subpixel(filters, images.view(-1, height, width), means), courses
 

@@ -32,6 +32,10 @@ class Blobs:
         """The response of each to (t, y, x) frames. White noise keeps its variance."""
         return self._rows @ (frames @ self._columns.T) if self._radius else frames.clone()
 
+    def overlap(self, other: "Blobs") -> torch.Tensor:
+        """(y, x): the product of the two kinds of blob at each place."""
+        return (self._rows * other._rows).sum(1)[:, None] * (self._columns * other._columns).sum(1)
+
     def footprints(self, places: torch.Tensor) -> torch.Tensor:
         """(n, pixels): the blobs at (n, 2) rows and columns."""
         return (self._rows[places[:, 0], :, None] * self._columns[places[:, 1], None]).flatten(1)

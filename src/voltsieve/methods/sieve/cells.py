@@ -7,7 +7,7 @@ though its own spikes are too faint for the search. Left there, it would get the
 import torch
 import torch.nn.functional as F
 
-from voltsieve.analysis.filters import blur
+from voltsieve.analysis.filters import blur, local_maxima, pool
 from voltsieve.methods.sieve.unmix import unmix
 
 # In pixels: a cell lies within the first radius, and its surroundings reach to the second.
@@ -20,27 +20,42 @@ _MOST_CANDIDATES = 150
 
 def are_cells(footprints: torch.Tensor, side: int = 1) -> torch.Tensor:
     """Which (k, y, x) footprints have much of their power in one cell-sized place."""
+    signed = footprints * footprints.abs()
+    # The sum under a Gaussian of 8 pixels' radius and a height of one.
+    nearby = blur(pool(signed, 4 // side), 2.0).abs().amax((1, 2)) * (4 // side) * 2 * torch.pi * 2.0**2
+    return nearby > 0.25 * footprints.square().sum((1, 2))
+
+
+def are_solid(footprints: torch.Tensor) -> torch.Tensor:
+    """Which (k, y, x) footprints are as compact as a cell's body, filled or hollow, and unlike its branches."""
     power = footprints.square()
-    nearby = blur(power * footprints.sign(), 8 / side).abs().amax((1, 2)) * 2 * torch.pi * (8 / side) ** 2
-    return nearby > 0.25 * power.sum((1, 2))
+    weights = power.square()
+    total = weights.sum((1, 2))
+    spread = torch.zeros_like(total)
+    for axis in (1, 2):
+        profile = weights.sum(axis) / total[:, None]
+        at = torch.arange(profile.shape[1], device=profile.device)
+        spread += (profile * (at - (profile * at).sum(1, keepdim=True)) ** 2).sum(1)
+    # The two sides are equal for a disc.
+    return power.sum((1, 2)) ** 2 / total > 0.35 * 2 * torch.pi * spread
 
 
 def bright_places(mean: torch.Tensor) -> torch.Tensor:
-    """(y, x), 1 in the quarter of the picture that looks most like cells and 0 elsewhere."""
-    contrast = _contrast(mean - mean.mean())
-    return (contrast > contrast.flatten().kthvalue(1 + 3 * contrast.numel() // 4).values).float()
+    """For frames pooled by four: the quarter of the (y, x) picture that looks most like cells."""
+    contrast = pool(_contrast(mean - mean.mean()), 2)
+    return contrast > contrast.flatten().sort().values[3 * contrast.numel() // 4]
 
 
-def separate_cells(footprints: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+def separate_cells(footprints: torch.Tensor, shared: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
     """Standardised (k, y, x) footprints for traces of unit length, with the cells inside them taken out and added.
 
-    `sigma` is each pixel's relative noise.
+    Cells are also taken from `shared`, (1, y, x), which is not kept. `sigma` is each pixel's relative noise.
     """
     if not len(footprints):
         return footprints
-    # The second pass sees the cells that the first one's neighbours hid.
+    # The second pass sees the cells that their neighbours hid from the first.
     for second in (False, True):
-        hidden = _hidden_cells(footprints * sigma) / sigma
+        hidden = _hidden_cells(footprints * sigma, shared[: not second] * sigma) / sigma
         if second and not len(hidden):
             break
         footprints = torch.cat([footprints, 30 * F.normalize(hidden.flatten(1), dim=1).view_as(hidden)])
@@ -48,28 +63,31 @@ def separate_cells(footprints: torch.Tensor, sigma: torch.Tensor) -> torch.Tenso
     return footprints
 
 
-def _hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
+def _hidden_cells(footprints: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
     """(n, y, x) footprints of the cells that lie inside other footprints, whose traces have unit length."""
     height, width = footprints.shape[1:]
-    contrast, cells = _contrast(footprints), are_cells(footprints)
+    cells, footprints = are_cells(footprints), torch.cat([footprints, shared])
+    contrast = _contrast(footprints)
     size = contrast.abs()
     # What follows a cell this closely is its own branch: the search would have found a second cell so strong.
-    ceiling = torch.where(cells, _BRANCH_POWER, torch.inf)[:, None, None]
-    peaks = (size >= F.max_pool2d(size, 3, 1, 1)) & (size**2 > _LEAST_POWER) & (size**2 < ceiling)
-    peaks &= blur(contrast * contrast, 8.0) < size**2
+    ceiling = torch.where(F.pad(cells, (0, len(shared)), value=True), _BRANCH_POWER, torch.inf)[:, None, None]
+    peaks = local_maxima(size) & (size**2 > _LEAST_POWER) & (size**2 < ceiling)
+    # The rim around a stronger peak is no cell.
+    peaks &= blur(size * size, 4.0) < size**2
     order = size[peaks].argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
     owner, y, x = peaks.nonzero()[order].T
+    signs, y, x = contrast[owner, y, x].sign(), 2 * y, 2 * x
     steps = torch.arange(-_AROUND, _AROUND + 1, device=footprints.device)
     rows, columns = (y[:, None] + steps)[:, :, None], (x[:, None] + steps)[:, None]
     seen = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     rows, columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
-    patches = footprints[owner[:, None, None], rows, columns] * contrast[owner, y, x].sign()[:, None, None]
+    patches = footprints[owner[:, None, None], rows, columns] * signs[:, None, None]
     shapes, apart = _lift(patches, seen)
-    visible = shapes.square().sum((1, 2)) ** 2 > _LEAST_AREA * shapes.pow(4).sum((1, 2))
+    large = shapes.square().sum((1, 2)) ** 2 > _LEAST_AREA * shapes.pow(4).sum((1, 2))
 
-    main = size[cells].flatten(1).argmax(1).tolist()
-    taken, found = [complex(*divmod(place, width)) for place in main], []
-    for index in (apart & visible).nonzero()[:, 0].tolist():
+    main = size[: len(cells)][cells].flatten(1).argmax(1).tolist()
+    taken, found = [2 * complex(*divmod(place, size.shape[2])) for place in main], []
+    for index in (apart & large & are_solid(shapes)).nonzero()[:, 0].tolist():
         place = complex(int(y[index]), int(x[index]))
         if all(abs(place - other) > 0.6 * _INSIDE for other in taken):
             taken.append(place)
@@ -78,8 +96,9 @@ def _hidden_cells(footprints: torch.Tensor) -> torch.Tensor:
 
 
 def _contrast(images: torch.Tensor) -> torch.Tensor:
-    """The response to a centre-surround filter of unit length."""
-    return (blur(images, 4.5) - blur(images, 10.0)) * 22
+    """The response to a centre-surround filter of unit length, at every second pixel."""
+    pooled = pool(images, 2)
+    return (blur(pooled, 2.25) - blur(pooled, 5.0)) * 11
 
 
 def _lift(patches: torch.Tensor, seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

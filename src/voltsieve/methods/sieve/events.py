@@ -5,14 +5,14 @@ from functools import cache
 import torch
 import torch.nn.functional as F
 
-from voltsieve.analysis.filters import blur, pool
+from voltsieve.analysis.filters import blur, local_maxima, pool
 from voltsieve.methods.sieve.blobs import CELL_RADII, Blobs, noise_skew, unskew
 
 # In standard errors. A place that passes the first is matched against every template, and is an event if one
 # passes the second, which noise does once in a thousand tiles. Past the third, the raw pixels are kept.
-_CANDIDATE, _EVENT, _UNMISTAKABLE = 4.2, 6.4, 10.0
+_CANDIDATE, _EVENT, _UNMISTAKABLE = 4.1, 6.4, 10.0
 # An event of which the model lacks less than this share is left as the model has it.
-_LEAST_LOSS = 0.1
+_LEAST_LOSS = 0.05
 # In pixels pooled by two: half the side of a template, and how far from a candidate it is tried.
 _REACH, _SLACK = 10, 2
 _AREAS = (24, 50, 80, 125, 200, 300, 480)
@@ -24,6 +24,7 @@ class EventFinder:
     def __init__(self, sample: torch.Tensor) -> None:
         self._skew = noise_skew(sample)
         self._blobs = [Blobs(pool(self._skew, 2) / 4, radius) for radius in CELL_RADII]
+        self._ring_scale = (1.36 - 1.2 * self._blobs[0].overlap(self._blobs[1])).rsqrt()
         # Photon counters have outliers that a Gaussian would not, and they show in each frame's highest pixel.
         highest = float(sample[:: max(1, len(sample) // 200)].abs().amax((1, 2)).median())
         self._speck = 7.2 + 2.8 * max(0, highest - 3.8)
@@ -31,14 +32,19 @@ class EventFinder:
     def __call__(self, rest: torch.Tensor) -> list[tuple[int, torch.Tensor, list[tuple[torch.Tensor, float]]]]:
         """For each frame with events: its index, a mask of where to keep raw pixels, and templates with their heights."""
         coarse = pool(rest, 2)
-        responses = torch.maximum(*(unskew(blobs(coarse), blobs.skew).abs_() for blobs in self._blobs))
+        small, large = (blobs(coarse) for blobs in self._blobs)
+        rings = torch.add(large, small, alpha=-0.6).mul_(self._ring_scale).abs_()
+        small, large = (
+            unskew(some, blobs.skew).abs_() for some, blobs in zip((small, large), self._blobs, strict=True)
+        )
+        responses = torch.maximum(torch.maximum(small, large), rings)
         speckled = torch.maximum(rest.amax((1, 2)), -rest.amin((1, 2))) > self._speck
         frames = (speckled | (responses.amax((1, 2)) > _CANDIDATE)).nonzero()[:, 0]
         if not len(frames):
             return []
         rest, responses = rest[frames], responses[frames]
         plain = _grow((responses > _UNMISTAKABLE), 3) & _grow(responses > _CANDIDATE, 1)
-        peaks = (responses > _CANDIDATE) & (responses >= F.max_pool2d(responses, 3, 1, 1)) & ~plain
+        peaks = (responses > _CANDIDATE) & local_maxima(responses) & ~plain
         plain = _enlarge(plain, rest.shape[1:]) | _grow(rest.abs() > self._speck, 1)
         matches: dict[int, list[tuple[torch.Tensor, float]]] = {
             at: [] for at in plain.any(2).any(1).nonzero()[:, 0].tolist()
@@ -76,7 +82,7 @@ class EventFinder:
             height = scores[index, offset, kind]
             rarity = float(unskew(height.clone(), (template**3 * self._skew).sum()).abs())
             # With few photons, chance events are higher; but one that is this high is kept all the same.
-            if rarity > _EVENT or (rarity > _EVENT - 1 and height > _EVENT + 0.8):
+            if rarity > _EVENT or (rarity > _EVENT - 0.5 and height > _EVENT + 0.8):
                 found.append((int(places[index, 0]), template, float(height)))
         return found
 
@@ -86,10 +92,12 @@ def restore(rest: torch.Tensor, plain: torch.Tensor, matches: list[tuple[torch.T
     added = torch.zeros_like(rest)
     for pooled, height in matches:
         template = _enlarge(pooled, rest.shape) / 2
-        if ((rest - added) * template).sum() / height < _LEAST_LOSS:
+        loss = ((rest - added) * template).sum() / height
+        if loss < _LEAST_LOSS:
             continue
-        around = (blur((template > 0.3 * template.max()).float(), 2.5) * 6).clamp(max=1)
-        added += around * (around > 0.05) * blur(rest - added, 1.5, flat=True)
+        around = (blur((template > 0.3 * template.max()).float(), 3.5) * 10).clamp(max=1)
+        # Raw pixels are the safest, but too noisy a price for a part of an event.
+        added += around * (around > 0.05) * (rest - added if loss > 0.5 else blur(rest - added, 1.2, flat=True))
         added += template * ((rest - added) * template).sum() / template.square().sum()
     return torch.where(_enlarge(plain, rest.shape), rest, added)
 
@@ -106,7 +114,7 @@ def _enlarge(images: torch.Tensor, shape: torch.Size) -> torch.Tensor:
 def _templates(device: torch.device) -> torch.Tensor:
     """(n, y, x) ellipses and rings of cell size, pooled by two and of unit length."""
     y, x = torch.meshgrid(*[torch.arange(4 * _REACH + 2) - 2 * _REACH - 0.5] * 2, indexing="ij")
-    shapes = [(torch.hypot(y, x) - radius).square().div(-4).exp() for radius in (4, 5.5, 7, 9)]
+    shapes = [(torch.hypot(y, x) - radius).square().div(-3).exp() for radius in (4, 5, 6, 7, 8, 9.5)]
     for area in _AREAS:
         for stretch, turns in ((1, 1), (2, 4), (4, 8)):
             for angle in torch.arange(turns) * torch.pi / turns:

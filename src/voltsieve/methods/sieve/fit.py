@@ -4,19 +4,21 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 
-from voltsieve.analysis.filters import pool
 from voltsieve.methods.sieve import search
 from voltsieve.methods.sieve.blobs import CELL_RADII
 from voltsieve.methods.sieve.cells import bright_places, separate_cells
 from voltsieve.methods.sieve.level import Components, Level
+from voltsieve.methods.sieve.linalg import orthonormal
+from voltsieve.methods.sieve.spectrum import moving_mean
 from voltsieve.methods.sieve.traces import TraceDenoiser, denoise_roughly
 
 MOST_COMPONENTS = 200
 # In frames of no more pixels than this, a single pixel may well be a whole cell.
 _SMALL_FRAME = 1024
 
-Search = Callable[[Level, torch.Tensor, Components, int], torch.Tensor]
+Search = Callable[[Level, Components, int], torch.Tensor]
 
 
 def factorise(full: Level, half: Level) -> Components:
@@ -24,12 +26,15 @@ def factorise(full: Level, half: Level) -> Components:
     coarse = half.halved()
     found = _refit(coarse, full.frames.new_zeros(0, len(full.frames)))
     found = _grow(coarse, found, _widespread, rounds=4)
-    likely = pool(bright_places(full.tile.clean_mean), coarse.side) > coarse.side / 2
-    found = _grow(coarse, found, partial(_local, CELL_RADII, likely), rounds=5)
+    found = _grow(coarse, found, partial(_cell_sized, bright_places(full.tile.clean_mean)), rounds=5)
+    found = _refit(half, found.traces)
     for level in (half, full) if full.frames[0].numel() <= _SMALL_FRAME else (half,):
-        found = _grow(level, _refit(level, found.traces), partial(_local, (0.0,), torch.tensor(False)), rounds=3)
-    traces = TraceDenoiser(found.noisy, found.cells, full.tile.loudness, full.tile.cuts).traces
-    return full.components(separate_cells(full.footprints(traces), full.sigma))
+        found = _grow(level, found, _pixel_sized, rounds=3)
+    traces = TraceDenoiser(found.noisy, found.bodies, full.tile.loudness, full.tile.cuts).traces
+    # Cells that are too faint to show in any other footprint show in that of the stimulus or rhythm that all follow.
+    common = F.normalize(moving_mean(traces[found.cells].sum(0, keepdim=True), 15), dim=1)
+    shared = full.denoise_images(torch.tensordot(common, full.frames, 1))
+    return full.components(separate_cells(full.footprints(traces), shared, full.sigma))
 
 
 def _refit(level: Level, courses: torch.Tensor) -> Components:
@@ -44,7 +49,7 @@ def _grow(level: Level, found: Components, find: Search, rounds: int) -> Compone
         before = len(found)
         if before >= most:
             break
-        new = find(level, level.residual(found.footprints, found.traces), found, most - before)
+        new = find(level, found, most - before)
         if not len(new):
             break
         found = _refit(level, torch.cat([found.traces, denoise_roughly(new) * level.tile.loudness]))
@@ -53,13 +58,21 @@ def _grow(level: Level, found: Components, find: Search, rounds: int) -> Compone
     return found
 
 
-def _widespread(level: Level, rest: torch.Tensor, found: Components, most: int) -> torch.Tensor:
-    return search.find_widespread(rest, most)
+def _widespread(level: Level, found: Components, most: int) -> torch.Tensor:
+    # One search finds all, unless many or very strong components hide others.
+    if 0 < len(found) < 32 and found.noisy.square().sum() < 1e8:
+        return found.noisy[:0]
+    return search.find_widespread(level.residual(found.footprints, found.traces), most)
 
 
-def _local(
-    radii: tuple[float, ...], likely: torch.Tensor, level: Level, rest: torch.Tensor, found: Components, most: int
-) -> torch.Tensor:
+def _cell_sized(bright: torch.Tensor, level: Level, found: Components, most: int) -> torch.Tensor:
+    rest, cells = level.residual(found.footprints, found.traces), level.whiten(found.footprints[found.cells])
     # Bright places are likely to be active only in a scene where something is.
-    likely = likely.to(rest.device) & found.cells.any()
-    return search.find_local(rest, radii, level.whiten(found.footprints[found.cells]), likely, most)
+    return search.find_local(rest, CELL_RADII, cells, bright & found.cells.any(), most)
+
+
+def _pixel_sized(level: Level, found: Components, most: int) -> torch.Tensor:
+    # Footprints are not yet known at this resolution, so whatever follows a known trace is taken out.
+    courses = orthonormal(found.noisy)
+    rest = level.residual(torch.tensordot(courses, level.frames, 1), courses)
+    return search.find_local(rest, (0.0,), rest[:0], rest.new_zeros((), dtype=torch.bool), most)

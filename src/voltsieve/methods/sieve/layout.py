@@ -35,6 +35,10 @@ class Box:
             frames = self.spans[0][at : at + step]
             yield slice(at, at + step), movie.read(frames.start, frames.stop, rows, columns)
 
+    def later(self, frames: int) -> "Box":
+        first, rows, columns = self.spans
+        return Box((range(first.start + frames, first.stop + frames), rows, columns), self.weights)
+
     def halves(self) -> list["Box"]:
         """Two boxes that overlap in time, and add up to this one."""
         (frames, rows, columns), count = self.spans, self.shape[0]

@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import pool
-from voltsieve.methods.sieve.cells import are_cells
+from voltsieve.methods.sieve.cells import are_cells, are_solid
 from voltsieve.methods.sieve.images import ImageDenoiser
 from voltsieve.methods.sieve.linalg import duals, orthonormal
 from voltsieve.methods.sieve.significance import activity
-from voltsieve.methods.sieve.tile import Tile, chunks
+from voltsieve.methods.sieve.tile import Tile, chunks, empty
 from voltsieve.methods.sieve.unmix import unmix
 
 # In units of the noise: the power below which a denoised footprint is empty, and the evidence that a trace needs.
 _LEAST_POWER, _LEAST_ACTIVITY = 10.0, 3.0
 # The most that telling a footprint from the others may multiply the noise of its trace.
 _MOST_CONFUSION = 8.0
+_MOST_LIKENESS = 0.65
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Components:
     """(k, pixels), which read the traces from standardised frames."""
     cells: torch.Tensor
     """(k,), true for compact footprints."""
+    bodies: torch.Tensor
+    """(k,), true for those of them that look like a cell's body."""
     noisy: torch.Tensor
     traces: torch.Tensor
     """(k, t), before and after denoising."""
@@ -49,16 +53,16 @@ class Level:
         self.whiten, self.sigma = self.denoise_images.whiten, self.denoise_images.sigma
 
     def halved(self) -> "Level":
-        frames = self.frames.new_empty(len(self.frames), *pool(self.frames[:1], 2).shape[1:])
+        frames = empty((len(self.frames), *pool(self.frames[0], 2).shape), self.frames.device)
         for span in chunks(self.frames):
             frames[span] = pool(self.frames[span], 2)
         return Level(self.tile, frames, 2 * self.side)
 
     def footprints(self, courses: torch.Tensor) -> torch.Tensor:
         """Denoised (k, y, x) footprints, of about one cell each, for traces of unit length that span `courses`."""
+        courses = orthonormal(courses - courses.mean(1, keepdim=True))
         if not len(courses):
             return self.frames[:0]
-        courses = orthonormal(courses - courses.mean(1, keepdim=True))
         images = (courses @ self.frames.flatten(1)).view(-1, *self.frames.shape[1:])
         images = torch.tensordot(unmix(self.whiten.decorrelate(images * self.sigma)), images, 1)
         footprints = self.denoise_images(images)
@@ -66,7 +70,7 @@ class Level:
 
     def components(self, footprints: torch.Tensor) -> Components:
         """The footprints that hold more than noise, with their traces, not yet denoised."""
-        footprints, filters = self._filters(footprints)
+        footprints, filters = self._filters(self._without_copies(footprints))
         noisy = filters @ self.frames.flatten(1).T
         while len(noisy):
             score = activity((noisy / self.tile.loudness).T, _freedom(footprints * self.sigma))
@@ -78,11 +82,12 @@ class Level:
             weak &= ~(((directions @ directions.T).abs() > 0.3) & weak & (score < score[:, None])).any(1)
             kept, filters = self._filters(footprints[~weak])
             noisy, footprints = filters @ footprints.flatten(1).T @ noisy, kept
-        return Components(footprints, filters, are_cells(footprints, self.side), noisy, noisy)
+        cells = are_cells(footprints, self.side)
+        return Components(footprints, filters, cells, cells & are_solid(footprints), noisy, noisy)
 
     def residual(self, images: torch.Tensor, courses: torch.Tensor) -> torch.Tensor:
         """What (k, y, x) images times (k, t) courses leave of the frames, with white noise of unit variance."""
-        rest, level = torch.empty_like(self.frames), torch.zeros_like(self.frames[0])
+        rest, level = empty(self.frames.shape, self.frames.device), torch.zeros_like(self.frames[0])
         for span in chunks(rest):
             part = torch.addmm(self.frames[span].flatten(1), courses[:, span].T, images.flatten(1), alpha=-1)
             part = self.whiten(part.div_(self.tile.loudness[span, None]).view(-1, *rest.shape[1:]))
@@ -92,6 +97,22 @@ class Level:
         level /= len(rest)
         misfit = level > 1 + 5 / len(rest) ** 0.5
         return rest.mul_(torch.where(misfit, level.clamp(max=2).rsqrt(), 1)) if misfit.any() else rest
+
+    def _without_copies(self, footprints: torch.Tensor) -> torch.Tensor:
+        """Reduce each footprint that is much like a stronger one to its difference from that one.
+
+        Two near copies have noisy traces that cancel, and no longer do once each has been denoised.
+        """
+        white = self.whiten(footprints).flatten(1)
+        gram = (white @ white.T).cpu().double().numpy()
+        mixes, order = np.eye(len(gram)), np.argsort(-gram.diagonal(), kind="stable")
+        for rank, weaker in enumerate(order[1:], 1):
+            stronger = mixes[order[:rank]]
+            products, powers = stronger @ gram[weaker], ((stronger @ gram) * stronger).sum(1) + 1e-30
+            nearest = np.argmax(products**2 / powers)
+            if products[nearest] ** 2 > _MOST_LIKENESS**2 * powers[nearest] * gram[weaker, weaker]:
+                mixes[weaker] -= products[nearest] / powers[nearest] * stronger[nearest]
+        return torch.tensordot(torch.from_numpy(mixes).to(footprints), footprints, 1)
 
     def _filters(self, footprints: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The footprints that can be told apart, scaled and turned positive, and their least-squares filters."""

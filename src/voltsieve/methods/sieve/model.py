@@ -1,23 +1,26 @@
 """Everything that `sieve` learns of one box of a movie."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from voltsieve.analysis.filters import pool
-from voltsieve.methods.sieve.alignment import Aligner, Subpixel, is_moving, remove_subpixel_motion
+from voltsieve.methods.sieve.alignment import Aligner, Subpixel, can_follow, largest_shift, remove_subpixel_motion
 from voltsieve.methods.sieve.events import EventFinder, restore
 from voltsieve.methods.sieve.fit import factorise
 from voltsieve.methods.sieve.layout import Box
 from voltsieve.methods.sieve.level import Level
 from voltsieve.methods.sieve.propagation import changes, fit_propagation
 from voltsieve.methods.sieve.spectrum import wiener
-from voltsieve.methods.sieve.tile import standardise
+from voltsieve.methods.sieve.tile import empty, standardise
 from voltsieve.methods.sieve.traces import TraceDenoiser
 from voltsieve.movie import Movie
 
 _FRAMES_PER_STEP = 128
+# Measured: the frames in float32, their pooled copies and one residual; then the noise sample and the networks.
+_BYTES_PER_VOXEL, _BYTES_PER_PIXEL, _BYTES_PER_BOX = 6.6, 5000, 25_000_000
 # A trace with no more peaks than this has too few to have given its footprint their shape.
 _RARE_PEAKS = 5
 
@@ -29,54 +32,73 @@ class CanvasTooLarge(Exception):
 class BoxModel:
     """The box is `tile.clean_mean + tile.sigma * (courses.T @ images)`, plus its `events`, on the tile's canvas."""
 
-    def __init__(self, movie: Movie, box: Box, device: torch.device, most_voxels: int) -> None:
-        self.box, self.aligner, self.subpixel = box, None, None
+    def __init__(self, movie: Movie, box: Box, device: torch.device, most_voxels: float = math.inf) -> None:
+        self.box = box
+        self.aligner: Aligner | None = None
+        self.subpixel: Subpixel | None = None
         cuts = [at - box.spans[0].start for at in movie.metadata.trial_starts if at in box.spans[0][1:]]
         self.tile = standardise(_read(movie, box, None).to(device), cuts)
         self.camera_precision, self.fixed = self.tile.precision, self.tile.precision == 0
         self.camera_mean = self.tile.mean.masked_fill(self.tile.counts == 0, torch.nan)
         self.has_gaps = bool((self.tile.counts[~self.fixed] < box.shape[0]).any())
         motion = self.tile.frames.new_zeros(0, box.shape[0])
-        if is_moving(self.tile):
-            motion = self._align(movie, most_voxels)
+        if can_follow(self.tile) and (aligner := Aligner(self.tile)).sees_motion(self.tile):
+            motion = self._align(aligner, movie, most_voxels)
 
         full = Level(self.tile, self.tile.frames)
         self._half = full.halved()
         self.whiten = self._half.whiten
         found = factorise(full, self._half)
-        self.denoiser = TraceDenoiser(found.noisy, found.cells, self.tile.loudness, cuts)
+        self.denoiser = TraceDenoiser(found.noisy, found.bodies, self.tile.loudness, cuts)
         self.found = found.with_traces(self.denoiser.traces)
         self.delayed, delays = fit_propagation(self.found, self._half)
         self.images = torch.cat([self.found.footprints, delays, *([self.subpixel.images] if self.subpixel else [])])
         self.courses = torch.cat([self.found.traces, changes(self.found.traces, cuts)[self.delayed], motion])
         self._unexplained = len(self.courses) - len(motion)
 
-    def _align(self, movie: Movie, most_voxels: int) -> torch.Tensor:
-        self.aligner: Aligner | None = Aligner(self.tile)
+    def _align(self, aligner: Aligner, movie: Movie, most_voxels: float) -> torch.Tensor:
+        aligner.follow(self.tile)
+        self.aligner = aligner
         self.fixed, cuts, device = self.aligner.fixed, self.tile.cuts, self.tile.frames.device
         del self.tile
         if np.prod(_canvas_shape(self.box, self.aligner)) > most_voxels:
             raise CanvasTooLarge
         self.tile = standardise(_read(movie, self.box, self.aligner).to(device), cuts)
-        self.subpixel: Subpixel | None
         self.subpixel, courses = remove_subpixel_motion(self.tile, self.aligner.origins)
         return courses
+
+    def event_residual(self) -> torch.Tensor:
+        """What the model leaves of the frames, pooled by two and whitened."""
+        # A lone event that another footprint catches in part must still show at its full height.
+        courses, noisy = self.courses[: self._unexplained].clone(), self.found.noisy
+        if len(noisy):
+            linear = wiener(noisy)
+            rare = ((self.found.traces - linear).abs() > 3).sum(1) <= _RARE_PEAKS
+            courses[: len(noisy)][rare] = linear[rare]
+        return self._half.residual(pool(self.images[: self._unexplained], 2), courses)
 
     def events(self) -> Iterator[tuple[int, torch.Tensor]]:
         """The frames that lack something plain, in order, each with the standardised (y, x) image to add to it."""
         images, courses = self.images[: self._unexplained], self.courses[: self._unexplained]
-        # A lone event that another footprint catches in part must still show at its full height.
-        plainer, noisy = courses.clone(), self.found.noisy
-        if len(noisy):
-            linear = wiener(noisy)
-            rare = ((self.found.traces - linear).abs() > 3).sum(1) <= _RARE_PEAKS
-            plainer[: len(noisy)][rare] = linear[rare]
-        rest = self._half.residual(pool(images, 2), plainer)
-        self.find_events = EventFinder(rest)
-        for start in range(0, len(rest), 4 * _FRAMES_PER_STEP):
-            for at, plain, matches in self.find_events(rest[start : start + 4 * _FRAMES_PER_STEP]):
+        rest = self.event_residual()
+        find_events = EventFinder(rest)
+        for start in range(0, len(rest), _FRAMES_PER_STEP):
+            for at, plain, matches in find_events(rest[start : start + _FRAMES_PER_STEP]):
                 missed = self.tile.frames[start + at] - torch.tensordot(courses[:, start + at], images, 1)
                 yield start + at, restore(missed, plain, matches)
+
+    def forget_frames(self) -> None:
+        """Free the frames, which are nearly all of the memory."""
+        self.tile.frames = self.tile.frames[:0].clone()
+        del self._half
+
+
+def working_memory(box: Box, most_voxels: float = math.inf) -> int:
+    """Bytes to model a box, if its sample moves as far as is followed, or as far as `most_voxels` allows."""
+    frames, height, width = box.shape
+    margin = 2 * largest_shift(height, width) + 2
+    voxels = min(frames * (height + margin) * (width + margin), most_voxels)
+    return int(_BYTES_PER_VOXEL * voxels + min(_BYTES_PER_PIXEL, 12 * frames) * height * width + _BYTES_PER_BOX)
 
 
 def _canvas_shape(box: Box, aligner: Aligner | None) -> tuple[int, ...]:
@@ -84,11 +106,10 @@ def _canvas_shape(box: Box, aligner: Aligner | None) -> tuple[int, ...]:
 
 
 def _read(movie: Movie, box: Box, aligner: Aligner | None) -> torch.Tensor:
-    # numpy asks the system for huge pages, which makes the first touch of so much memory far cheaper.
-    frames = np.empty(_canvas_shape(box, aligner), np.float32)
+    frames = empty(_canvas_shape(box, aligner), torch.device("cpu"))
     for span, raw in box.read(movie, _FRAMES_PER_STEP):
         if aligner:
-            aligner.place(raw, aligner.origins[span], frames[span])
+            aligner.place(raw, aligner.origins[span], frames.numpy()[span])
         else:
-            frames[span] = raw
-    return torch.from_numpy(frames)
+            frames.numpy()[span] = raw
+    return frames

@@ -10,14 +10,11 @@ import torch
 from voltsieve.engine.executor import Executor, single_threaded_torch
 from voltsieve.factors import Arrays, FactorMovie, Patch
 from voltsieve.methods.base import Options
-from voltsieve.methods.sieve.alignment import largest_shift
 from voltsieve.methods.sieve.layout import Box, cut
-from voltsieve.methods.sieve.model import BoxModel, CanvasTooLarge
+from voltsieve.methods.sieve.model import BoxModel, CanvasTooLarge, working_memory
 from voltsieve.movie import Movie
 
 _MOST_VOXELS = 95_000_000
-# Measured: the frames in float32, their pooled copies and one residual; then the networks and the noise sample.
-_BYTES_PER_VOXEL, _BYTES_PER_PIXEL, _BYTES_PER_BOX = 6.6, 5000, 25_000_000
 _FRAMES_PER_PATCH = 128
 
 Term = tuple[tuple[range, range, range], Arrays]
@@ -25,21 +22,12 @@ Term = tuple[tuple[range, range, range], Arrays]
 
 def denoise(movie: Movie, options: Options, executor: Executor) -> FactorMovie:
     boxes = cut(movie.shape)
-    bytes_each = max(map(working_memory, boxes))
+    bytes_each = max(working_memory(box, _MOST_VOXELS) for box in boxes)
     executor.require(bytes_each)
     work = partial(_denoise_box, executor.stage(movie), executor)
     with single_threaded_torch():
         patches = list(chain.from_iterable(executor.map(work, boxes, label="Denoising", bytes_each=bytes_each)))
     return FactorMovie(movie.shape, patches, movie.metadata)
-
-
-def working_memory(box: Box) -> int:
-    """Bytes for one box, if its sample moves as far as is followed."""
-    frames, height, width = box.shape
-    margin = 2 * largest_shift(height, width) + 2
-    pixels = (height + margin) * (width + margin)
-    voxels = min(frames * pixels, _MOST_VOXELS)
-    return int(_BYTES_PER_VOXEL * voxels + min(_BYTES_PER_PIXEL, 12 * frames) * height * width + _BYTES_PER_BOX)
 
 
 @torch.inference_mode()

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from voltsieve.analysis.filters import bin_frames, pool
+from voltsieve.analysis.filters import bin_frames, local_maxima, pool
 from voltsieve.methods.sieve.blobs import Blobs, noise_skew, unskew
 from voltsieve.methods.sieve.linalg import eigen, orthonormal
 from voltsieve.methods.sieve.significance import LONGEST_BIN, Activity, activity, bin_lengths, noise_edge
@@ -55,7 +55,7 @@ def find_local(
             if radius:
                 gathered.add_spikes(unskew(responses, blobs.skew))
         margins = gathered.score() - torch.where(likely, _LIKELY_THRESHOLD, _THRESHOLD)
-        peaks = (margins > 0) & (margins >= F.max_pool2d(margins[None], 3, 1, 1)[0])
+        peaks = (margins > 0) & local_maxima(margins)
         scores.append(margins[peaks])
         footprints.append(blobs.footprints(peaks.nonzero()))
     candidates = torch.cat(footprints)[torch.cat(scores).argsort(descending=True, stable=True)[: 4 * most]]

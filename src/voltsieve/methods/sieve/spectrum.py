@@ -19,9 +19,12 @@ def invert(spectrum: torch.Tensor) -> torch.Tensor:
     return torch.fft.irfft(spectrum, norm="ortho")[:, : spectrum.shape[1] - 1]
 
 
-def wiener_gain(spectrum: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
+def power_of(spectrum: torch.Tensor) -> torch.Tensor:
+    return spectrum.real**2 + spectrum.imag**2
+
+
+def wiener_gain(power: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
     """The share of each frequency that is signal. Excess under `caution` standard errors counts as noise."""
-    power = spectrum.real**2 + spectrum.imag**2
     bands = _bands(power.shape[1], power.device)
     bins = bands.sum(0)
     level = (power @ bands / bins).clamp(min=1e-6)
@@ -29,7 +32,7 @@ def wiener_gain(spectrum: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
     gain = (1 - floor / level).clamp(min=0) @ bands.T
     # An oscillation is too narrow to raise the level of a whole band.
     for width, chance in _LINE_TESTS:
-        narrow = F.avg_pool1d(power[:, None], width, 1, width // 2, count_include_pad=False)[:, 0]
+        narrow = moving_mean(power, width)
         gain = torch.maximum(gain, (narrow > chance) * (1 - 1 / narrow.clamp(min=1)))
     return gain
 
@@ -37,7 +40,20 @@ def wiener_gain(spectrum: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
 def wiener(traces: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
     """The best linear estimate of each trace's signal. It shifts no phase."""
     spectrum = transform(traces)
-    return invert(spectrum * wiener_gain(spectrum, caution))
+    return invert(spectrum * wiener_gain(power_of(spectrum), caution))
+
+
+def moving_mean(traces: torch.Tensor, width: int) -> torch.Tensor:
+    """The mean of the `width` samples around each one, an odd number, with the end samples repeated."""
+    # Sums of 1, 2, 4... samples take few steps and, unlike a cumulative sum, lose no precision.
+    sums, length = F.pad(traces[:, None], (width // 2, width // 2), mode="replicate")[:, 0], traces.shape[1]
+    total, done = sums[:, :length].clone(), 1
+    for bit in range(1, width.bit_length()):
+        sums = sums[:, : -(1 << bit - 1)] + sums[:, 1 << bit - 1 :]
+        if width >> bit & 1:
+            total += sums[:, done : done + length]
+            done += 1 << bit
+    return total.div_(width)
 
 
 @lru_cache(maxsize=16)

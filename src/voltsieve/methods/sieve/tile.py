@@ -14,6 +14,7 @@ from voltsieve.methods.sieve.whitening import line_variances
 # Pixels handled at a time: on a processor, few enough to stay in its cache between steps.
 _CHUNK_PIXELS = {"cpu": 200_000}
 _GPU_CHUNK_PIXELS = 20_000_000
+_PROBES = 256
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Tile:
     counts: torch.Tensor
     """The number of frames in which each pixel was seen."""
     loudness: torch.Tensor
-    """(t,): the noise of each frame, where it is above the average of 1."""
+    """(t,): the noise of each frame, relative to the average."""
     cuts: list[int]
     """The frames at which a new trial starts."""
 
@@ -45,10 +46,17 @@ def chunks(frames: torch.Tensor) -> list[slice]:
     return [slice(at, at + step) for at in range(0, len(frames), step)]
 
 
+def empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """A large float32 tensor. numpy asks the system for huge pages, which makes their first touch far cheaper."""
+    return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
+
+
 def standardise(frames: torch.Tensor, cuts: list[int]) -> Tile:
     """The tile of (t, y, x) frames, which it takes over and changes. Pixels that are not finite are missing."""
-    starts = torch.from_numpy(pair_starts(len(frames), frames[0].numel()))
-    noise = estimate_noise(frames[starts], frames[starts + 1])
+    starts = torch.from_numpy(pair_starts(len(frames), frames[0].numel())).to(frames.device)
+    pairs = empty((2, len(starts), *frames.shape[1:]), frames.device)
+    noise = estimate_noise(*(torch.index_select(frames, 0, starts + step, out=pairs[step]) for step in (0, 1)))
+    del pairs
     mean, counts = frames.mean(0), torch.full_like(frames[0], len(frames))
     gappy = not mean.isfinite().all()
     if gappy:
@@ -59,10 +67,14 @@ def standardise(frames: torch.Tensor, cuts: list[int]) -> Tile:
             total += change.nan_to_num_(0, 0, 0).sum(0)
         mean = first + total / counts.clamp(min=1)
     precision = _precision(frames, noise)
+    probes = _probes(precision)
+    samples = frames.new_empty(len(frames), probes.numel())
     for span in chunks(frames):
         normalise(frames[span], mean, precision, gappy)
+        torch.index_select(frames[span].flatten(1), 1, probes.flatten(), out=samples[span])
+    loudness = _loudness(samples.view(len(frames), *probes.shape))
     clean_mean = ImageDenoiser(noise, precision).mean(mean, counts)
-    return Tile(frames, noise, precision, mean, clean_mean, counts, _loudness(frames, precision), cuts)
+    return Tile(frames, noise, precision, mean, clean_mean, counts, loudness, cuts)
 
 
 def normalise(frames: torch.Tensor, mean: torch.Tensor, precision: torch.Tensor, gappy: bool) -> None:
@@ -97,17 +109,21 @@ def _precision(frames: torch.Tensor, noise: NoiseModel) -> torch.Tensor:
     return torch.where(sigma > 0, 1 / sigma, 0)
 
 
-def _loudness(frames: torch.Tensor, precision: torch.Tensor) -> torch.Tensor:
-    """Bleaching and steps in illumination change the noise, and most in the brightest pixels."""
+def _probes(precision: torch.Tensor) -> torch.Tensor:
+    """(3, n) flat indices of pixels from the brightest third, the middle one and the darkest."""
     order = precision.flatten().argsort(stable=True)[int((precision == 0).sum()) :]
-    if len(order) < 16:
-        return frames.new_ones(len(frames))
-    levels = []
-    for group in order.chunk(2):
-        power = frames.flatten(1)[:, group[:: max(1, len(group) // 256)].sort().values].diff(dim=0).square().mean(1)
-        # A running median keeps steps sharp and ignores spikes.
-        power = F.pad(power[None, None], (21, 20), mode="reflect")[0, 0].unfold(0, 41, 1).median(1).values
-        levels.append(power / power.mean().clamp(min=1e-12))
-    level = torch.maximum(*levels)
-    chance = 0.8 / min(256, len(order) / 2) ** 0.5
-    return torch.where(level > 1 + 2 * chance, level, 1).sqrt()
+    count = min(_PROBES, len(order) // 3)
+    return order[torch.linspace(0, len(order) - 1, 3 * count).long()].view(3, count).sort().values
+
+
+def _loudness(samples: torch.Tensor) -> torch.Tensor:
+    """The noise of each frame, from (t, 3, n) probes. It follows the light, and most in the brightest pixels."""
+    if samples.shape[2] < 8:
+        return samples.new_ones(len(samples))
+    power = samples.diff(dim=0).square_().mean(2).T
+    # A running median keeps steps sharp and ignores spikes.
+    power = F.pad(power[None], (21, 20), mode="reflect")[0].unfold(1, 41, 1).median(2).values
+    level = (power / power.mean(1, keepdim=True).clamp(min=1e-12)).amax(0)
+    # In dark frames the darkest pixels are noisier than any third's average, so low levels are raised a little.
+    level = torch.maximum(level, level**0.8).clamp(min=0.1)
+    return torch.where(level.log().abs() > 2 / samples.shape[2] ** 0.5, level, 1).sqrt()

@@ -5,9 +5,12 @@ import torch.nn.functional as F
 from torch import nn
 
 from voltsieve.methods.sieve.layers import compress, fast_precision
+from voltsieve.methods.sieve.spectrum import moving_mean
 
 WIDTH = 32
 DILATIONS = (1, 2, 4, 8, 1)
+# Samples further away than this hardly matter to the correction.
+REACH = 32
 _INPUTS, _SUMMARIES, _SETTINGS = 6, 6, 3
 
 
@@ -40,7 +43,7 @@ class TraceNetwork(nn.Module):
         known: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The denoised traces and their context. For a short stretch of the same cells, pass that, and no settings."""
-        slow, slower = _moving_mean(noisy, 11), _moving_mean(noisy, 61)
+        slow, slower = moving_mean(noisy, 11), moving_mean(noisy, 61)
         rest, fast = noisy - linear, noisy - slow
         step = torch.diff(noisy, dim=1, prepend=noisy[:, :1])
         inputs = compress(torch.stack([rest, fast, linear - slow, slow - slower, step, linear / 4], -1))
@@ -57,11 +60,6 @@ class TraceNetwork(nn.Module):
             correction, passed = self.last(hidden)[:, :, 0].float().unbind(1)
         # The second term lets an event of any size through whole.
         return linear + correction + torch.sigmoid(passed - 3) * rest, torch.stack(modulations, 1)
-
-
-def _moving_mean(traces: torch.Tensor, width: int) -> torch.Tensor:
-    padded = F.pad(traces[:, None], (width // 2, width // 2), mode="replicate")
-    return F.conv1d(padded, traces.new_full((1, 1, width), 1 / width))[:, 0]
 
 
 def _summarise(inputs: torch.Tensor, settings: torch.Tensor) -> torch.Tensor:

@@ -3,16 +3,17 @@
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 
 from voltsieve.methods.sieve.layers import pretrained
-from voltsieve.methods.sieve.spectrum import wiener
-from voltsieve.methods.sieve.trace_network import TraceNetwork
+from voltsieve.methods.sieve.spectrum import invert, power_of, transform, wiener, wiener_gain
+from voltsieve.methods.sieve.trace_network import REACH, TraceNetwork
 
 _SAMPLES_PER_BATCH = 16_000
 # The network's weights for errors at spikes and for keeping their mean height, in cells and elsewhere.
-CELL_SETTINGS, OTHER_SETTINGS = (5.0, 0.4), (1.5, 0.0)
+_CELL_SETTINGS, _OTHER_SETTINGS = (3.0, 1.0), (1.5, 0.0)
 # Whatever the network makes of an unfamiliar trace, it may remove no more than noise could be.
-MOST_REMOVED = 4.5
+_MOST_REMOVED = 4.5
 
 
 def denoise_roughly(traces: torch.Tensor) -> torch.Tensor:
@@ -32,7 +33,7 @@ class TraceDenoiser:
     """
 
     def __init__(self, noisy: torch.Tensor, cells: torch.Tensor, loudness: torch.Tensor, cuts: list[int]) -> None:
-        self._network = pretrained(TraceNetwork, "traces", noisy.device)
+        self.noisy, self._network = noisy, pretrained(TraceNetwork, "traces", noisy.device)
         self._settings, self.sign = _choose_settings(noisy, cells)
         self.traces, self.context = torch.empty_like(noisy), self._network.empty_context(len(noisy))
         step = max(1, _SAMPLES_PER_BATCH // noisy.shape[1])
@@ -53,7 +54,31 @@ class TraceDenoiser:
         # The network knows only what it was trained on. What it removed must look like noise, or goes back.
         removed = steady - estimate
         removed = removed - wiener(removed, caution=4.0)
-        return noisy - removed.clamp(-MOST_REMOVED, MOST_REMOVED) * loudness, context
+        return noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED) * loudness, context
+
+
+class LiveTraceDenoiser:
+    """Denoises the newest samples of further stretches, `length` long, of the traces that `learnt` have seen."""
+
+    def __init__(self, learnt: list[TraceDenoiser], length: int) -> None:
+        noisy = torch.cat([denoiser.noisy for denoiser in learnt])
+        self._network = pretrained(TraceNetwork, "traces", noisy.device)
+        self._context = torch.cat([denoiser.context for denoiser in learnt])
+        self._signs = torch.cat([torch.full_like(denoiser.noisy[:, :1], denoiser.sign) for denoiser in learnt])
+        if len(noisy):
+            self._gain = F.adaptive_avg_pool1d(wiener_gain(power_of(transform(noisy))).cpu(), length + 1).to(noisy)
+            # A change of level must pass, though the first frames had none.
+            self._gain[:, 0] = 1
+
+    def __call__(self, noisy: torch.Tensor, newest: int) -> torch.Tensor:
+        """The last `newest` samples, at least, denoised."""
+        if not len(noisy):
+            return noisy
+        noisy = noisy * self._signs
+        linear = invert(transform(noisy) * self._gain)
+        noisy, linear = (traces[:, -newest - REACH :] for traces in (noisy, linear))
+        removed = noisy - self._network(noisy, linear, None, self._context)[0]
+        return (noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED)) * self._signs
 
 
 def _choose_settings(traces: torch.Tensor, cells: torch.Tensor) -> tuple[torch.Tensor, float]:
@@ -65,5 +90,5 @@ def _choose_settings(traces: torch.Tensor, cells: torch.Tensor) -> tuple[torch.T
     skew = fast.pow(3).mean(1) / fast.square().mean(1).clamp(min=1e-6) ** 1.5 * (fast.shape[1] / 8) ** 0.5
     votes = (skew.abs() - 2).clamp(0, 8) * skew.sign()
     known = votes.sum().abs() > max(2.0, 0.5 * float(votes.abs().sum()))
-    weights = torch.where(cells[:, None], traces.new_tensor(CELL_SETTINGS), traces.new_tensor(OTHER_SETTINGS))
+    weights = torch.where(cells[:, None], traces.new_tensor(_CELL_SETTINGS), traces.new_tensor(_OTHER_SETTINGS))
     return torch.cat([(cells & known).float()[:, None], weights], 1), -1.0 if votes.sum() < 0 else 1.0
