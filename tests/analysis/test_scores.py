@@ -116,6 +116,13 @@ def test_the_command_scores_against_a_folder_or_a_clean_movie(capsys, folder, tr
     assert scores["verdict"]["outcome"] == "pass"
 
 
+def test_the_truth_follows_a_choice_of_frames_and_pixels(capsys, folder):
+    voltsieve.save(voltsieve.open(folder / "clean.tif")[100:900, 2:, :60], folder / "part.tif")
+    flags = "--truth", folder, "--frames", "100:900", "--crop", "2:48,0:60", "--json"
+    scores = json.loads(run(capsys, folder, "part.tif", *flags))
+    assert (scores["psnr_gain_mean"], scores["spike_f1"], scores["spike_height"]) == ("inf", 1, 1)
+
+
 def test_the_command_without_truth(capsys, folder):
     table = run(capsys, folder, "noisy.tif", "--rois", folder / "masks.npy")
     assert all(word in table for word in ("SSIM", "Spikes found", "frozen", "Verdict: FAIL"))

@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -109,6 +110,23 @@ def test_the_background_is_subtracted(recording):
     silent = [float(row["säule, 2"]) for row in tables["traces"]]
     assert np.mean(silent) == pytest.approx(500, abs=0.2)
     assert np.std(silent) < 0.5
+
+
+def test_the_record_or_the_raw_movie_tells_that_bumps_are_below_the_noise(recording):
+    def spikes(*flags):
+        return len(run(recording, "--rois", recording / "rois.zip", "--overwrite", *flags)["spikes"])
+
+    smooth = np.full((600, 32, 48), 500, np.float32)
+    smooth[SPIKES, 8:16, 8:16] += 0.2
+    (recording / "movie.tif").rename(recording / "raw.tif")
+    voltsieve.save(smooth, recording / "movie.tif")
+    assert spikes() == len(SPIKES)
+    assert spikes("--raw", recording / "raw.tif") == 0
+    (recording / "movie.tif.json").write_text('{"noise": {"gain": 0.01, "intercept": 4}}')
+    assert spikes() == 0
+    file = {"path": str(recording / "raw.tif"), "bytes": (recording / "raw.tif").stat().st_size}
+    (recording / "movie.tif.json").write_text(json.dumps({"input": {"files": [file]}}))
+    assert spikes() == 0
 
 
 def test_found_cells_are_saved_and_other_files_survive(recording):

@@ -100,7 +100,7 @@ def find_peaks(brief: np.ndarray, sign: int, width: int, step: float, removed_no
     # Every false peak that a threshold lets in is mirrored by one opposite peak.
     false = np.maximum(len(null) - np.searchsorted(null, tall), len(signal) * special.ndtr(-tall / noise))
     tall = tall[: np.argmax(rank - 2 * false) + 1]
-    count = _group(tall, noise)
+    count = _group(tall, noise, max(7 * noise, 2 * removed_noise, 2 * null.max(initial=0)))
     # A denoiser shrinks most of a weak cell's spikes and leaves a few whole, which must not set the scale.
     if np.median(tall[:count]) < 5 * removed_noise and count < 2 * FEW:
         count = max(count, int(np.sum(tall > 1.4 * removed_noise)))
@@ -129,15 +129,21 @@ def _expected_by_chance(heights: np.ndarray, signal: np.ndarray, noise: float, n
     # Few photons skew the noise upwards. It was measured on its short side, and spikes are kept out by clipping.
     middle = np.clip(signal / noise, -2.5, 2.5)
     skew = np.clip(1.7 * np.mean((middle - middle.mean()) ** 3), 1e-3, 0.8)
-    # Motion and denoising give it long tails on both sides.
-    tail = null[-3] / -special.ndtri(2 / len(signal)) if len(null) >= 3 else 0
-    deviations = heights / max(noise / (1 - 0.22 * skew), tail)
+    deviations = heights * (1 - 0.22 * skew) / noise
     # The Wilson-Hilferty transform gives the Gaussian deviation that is as rare.
-    return len(signal) * special.ndtr(-6 / skew * (np.cbrt(1 + skew * deviations / 2) - 1))
+    expected = len(signal) * special.ndtr(-6 / skew * (np.cbrt(1 + skew * deviations / 2) - 1))
+    if len(null) < 30 or null[-3] < -1.2 * noise * special.ndtri(2 / len(signal)):
+        return expected
+    # Motion and denoising make long tails on both sides. The opposite one is continued, generously.
+    decay = max(1.3 * np.mean(null[-20:] - null[-21]), noise / 3)
+    return np.maximum(expected, 20 * np.exp(np.minimum(null[-21] - heights, 5 * decay) / decay))
 
 
-def _group(heights: np.ndarray, noise: float) -> int:
-    """How many of the descending heights lie above the emptiest level near half of the typical height."""
+def _group(heights: np.ndarray, noise: float, bumps: float) -> int:
+    """How many of the descending heights lie above the emptiest level near half of the typical height.
+
+    Peaks that are lower than `bumps` never take the place of a few tall ones.
+    """
 
     def settle(start: int) -> int:
         count, wider = start, start + 1
@@ -149,7 +155,7 @@ def _group(heights: np.ndarray, noise: float) -> int:
     if count < min(FEW, len(heights)):
         # A cosmic ray or a flash towers over the spikes, and must not set their scale.
         below = heights[count : settle(count)]
-        if len(below) >= FEW and np.quantile(below, 0.9) - 1.5 * noise < 1.35 * np.median(below):
+        if len(below) >= FEW and np.median(below) > max(bumps, (np.quantile(below, 0.9) - 1.5 * noise) / 1.35):
             count += len(below)
     cuts = np.quantile(heights[:count], 0.75) * np.geomspace(0.35, 0.7, 15)
     crowding = np.exp(-0.5 * (np.log(heights[:, None] / cuts) / 0.1) ** 2).sum(0)

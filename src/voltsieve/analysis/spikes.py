@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from voltsieve.analysis.beats import UPSTROKES, find_beats
 from voltsieve.analysis.peaks import FEW, Peaks, baseline_window, find_peaks, is_white, split_trace
@@ -124,10 +125,13 @@ def _search(recording: _Recording, width: int) -> list[_Cell]:
     usual = np.quantile([cell.subthreshold for cell in cells], 0.75)
     cells = [replace(cell, subthreshold=max(cell.subthreshold, usual)) for cell in cells]
     sources: dict[int, _Cell] = {}
-    for index in sorted(range(len(cells)), key=lambda i: -peaks.size if (peaks := cells[i].peaks) else 0):
+    mixed = list(cells)
+    # Cells that overlap leak into each other, so the larger ones are cleaned again once the smaller are known.
+    for index in 2 * sorted(range(len(cells)), key=lambda i: -peaks.size if (peaks := mixed[i].peaks) else 0):
+        sources.pop(index, None)
         touching = recording.touching[index]
         limits = [(cell, TOUCHING_LEAK if i in touching else DISTANT_LEAK) for i, cell in sources.items()]
-        cell = cells[index] = _without_copies(cells[index], limits, width)
+        cell = cells[index] = _without_copies(mixed[index], limits, width)
         if _convincing(cell, width):
             sources[index] = cell
     peers = [cell for cell in sources.values() if cell.peaks and cell.peaks.alike] or list(sources.values())
@@ -185,9 +189,11 @@ def _without_copies(cell: _Cell, sources: Sequence[tuple[_Cell, float]], width: 
 def _convincing(cell: _Cell, width: int) -> bool:
     """Whether a cell's peaks are spikes, without the example of other cells' spikes."""
     peaks = cell.peaks
-    if not peaks or not peaks.apart or _too_faint(cell, width):
+    if not peaks or _too_faint(cell, width):
         return False
     large = peaks.one_sided and peaks.size > (0.45 if len(peaks.frames) >= FEW else 0.6) * cell.subthreshold
+    if not peaks.apart:
+        return large and width < WIDTHS[1] and _over_noise(cell, width) > 6
     if width >= WIDTHS[-1]:
         # Synaptic potentials last this long too, but they differ in height.
         lower, upper = np.quantile(peaks.heights, [0.1, 0.9])
@@ -207,10 +213,14 @@ def _over_noise(cell: _Cell, width: int) -> float:
 
 
 def _too_faint(cell: _Cell, width: int) -> bool:
-    """Whether the peaks are no taller than what a denoiser makes of noise, or than any indicator's spikes."""
+    """Whether the peaks are no more than what a denoiser makes of noise, or smaller than any indicator's spikes."""
     assert cell.peaks
-    least = 1.3 if len(cell.peaks.frames) >= FEW else 3.5
-    return _over_noise(cell, width) < least or cell.peaks.size < 1e-4 * cell.brightness
+    count, height = len(cell.peaks.frames), _over_noise(cell, width)
+    # A denoiser lets the tallest peaks of noise through as spikes, those from about 2.7 deviations up.
+    by_chance = 0 if cell.raw else len(cell.trace) * special.ndtr(-np.maximum(height - 0.5, 2.7))
+    return (
+        height < (1.3 if count >= FEW else 3.5) or count < 1.5 * by_chance or cell.peaks.size < 1e-4 * cell.brightness
+    )
 
 
 def _fits_in(cell: _Cell, convincing: bool, typical: np.ndarray, polarity: int, width: int) -> bool:
@@ -221,12 +231,12 @@ def _fits_in(cell: _Cell, convincing: bool, typical: np.ndarray, polarity: int, 
     relative = np.max(_sizes(peaks, cell.brightness) / typical)
     if peaks.sign == -polarity:
         return convincing and relative > 0.3 and (peaks.alike or _over_noise(cell, width) > 6)
+    if len(peaks.frames) < FEW:
+        return relative > 0.3 if convincing else relative > 0.75 and (peaks.apart or peaks.one_sided)
     if convincing:
         return relative > (0.06 if _over_noise(cell, width) > 3 else 0.15 if peaks.alike else 0.3)
     # A denoiser shrinks weak spikes by varying amounts, so they no longer form a group.
-    if len(peaks.frames) >= FEW:
-        return relative > 0.4 and _lopsided(cell)
-    return peaks.apart and relative > 0.75
+    return relative > 0.4 and _lopsided(cell)
 
 
 def _sizes(peaks: Peaks, brightness: float) -> np.ndarray:

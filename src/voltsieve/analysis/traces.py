@@ -98,8 +98,12 @@ def slow_baseline(traces: np.ndarray, window: float) -> np.ndarray:
 
 
 def relative_change(traces: np.ndarray, brightness: np.ndarray, window: float) -> np.ndarray:
-    """ΔF/F: (region, t) `traces` without their trend, over the trend of `brightness` where that is positive."""
-    return divide(traces - slow_baseline(traces, window), slow_baseline(brightness, window))
+    """ΔF/F: (region, t) `traces` without their trend, over the trend of `brightness`.
+
+    It is NaN for a region whose brightness is not positive throughout, as when the mean was subtracted.
+    """
+    level = slow_baseline(brightness, window)
+    return divide(traces - slow_baseline(traces, window), level * (level > 0).all(1, keepdims=True))
 
 
 def white_noise(traces: np.ndarray) -> np.ndarray:

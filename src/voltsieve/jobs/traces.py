@@ -16,6 +16,7 @@ from voltsieve.analysis.spikes import Spikes, find_spikes
 from voltsieve.analysis.traces import extract_traces, relative_change, white_noise
 from voltsieve.engine.executor import Executor
 from voltsieve.errors import VoltsieveError
+from voltsieve.io import open_movie
 from voltsieve.io.atomic import atomic_path, check_target
 from voltsieve.jobs.denoise import beside
 from voltsieve.movie import Movie
@@ -55,9 +56,9 @@ def traces_to_folder(
         raise VoltsieveError("No cell was found: nothing spikes, and no spot is bright. Give ROIs with --rois.")
 
     traces, brightness = _traces(movie, rois, background, executor)
-    noise = (
-        white_noise(_traces(raw, rois, background, executor)[0]) if raw else _recorded_noise(movie, rois, brightness)
-    )
+    noise = _recorded_noise(movie, rois, brightness)
+    if raw := raw or (_recorded_input(movie) if noise is None else None):
+        noise = white_noise(_traces(raw, rois, background, executor)[0])
     spikes = find_spikes(traces, rois, noise)
     change = relative_change(traces, brightness - dark, detrend * (movie.rate or ASSUMED_RATE))
 
@@ -98,10 +99,24 @@ def _traces(movie: Movie, rois: Rois, background: bool, executor: Executor) -> t
     return cells - rings, cells
 
 
+def _record(movie: Movie) -> Any:
+    return json.loads(beside(movie.metadata.sources[0], ".json").read_bytes())
+
+
+def _recorded_input(movie: Movie) -> Movie | None:
+    """The movie that `voltsieve denoise` made this one from, if it is still there and opens to the same shape."""
+    try:
+        (file,) = _record(movie)["input"]["files"]
+        raw = open_movie(file["path"]) if Path(file["path"]).stat().st_size == file["bytes"] else None
+    except (IndexError, OSError, ValueError, KeyError, TypeError, VoltsieveError):
+        return None
+    return raw if raw and raw.shape == movie.shape else None
+
+
 def _recorded_noise(movie: Movie, rois: Rois, brightness: np.ndarray) -> np.ndarray | None:
     """Each trace's noise before denoising, if `voltsieve denoise` left its record beside the movie."""
     try:
-        line = json.loads(beside(movie.metadata.sources[0], ".json").read_bytes())["noise"]
+        line = _record(movie)["noise"]
         variance = float(line["gain"]) * np.median(brightness, axis=1) + float(line["intercept"])
     except (IndexError, OSError, ValueError, KeyError, TypeError):
         return None

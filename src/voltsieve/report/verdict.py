@@ -114,24 +114,33 @@ def _spikes(evidence: Evidence) -> Check:
     if share is None:
         return Check("Spikes", "skipped", "None stand out of the raw movie's noise, so their height is unchecked.")
     outcome = _grade(share, passes=0.75, fails=0.5)
-    finding = f"Those that show in the raw movie keep {_percent(share)} of their height."
     if outcome != "pass":
-        return Check("Spikes", outcome, f"Spikes are flattened: they keep {_percent(share)} of their height.", share)
-    if share > 1.3:
-        return Check("Spikes", "caution", f"Spikes are exaggerated, to {_percent(share)} of their height.", share)
-    spiking = [place for place in places if place.spiking]
-    erased, certain = _distinct(p.erased for p in places), _distinct(p.certain for p in places)
-    if lost := [place for place in spiking if place.height.share < 0.3]:
-        outcome = "fail" if any(place.height.raw > 2 * CERTAIN for place in lost) else "caution"
-        finding += f" But they are erased at {len(lost)} of {len(spiking)} places, first at {lost[0].position}."
-    elif erased > 0.01 * certain:
-        outcome = "fail" if erased > max(2, 0.1 * certain) else "caution"
-        first = next(place for place in places if len(place.erased))
-        frame = evidence.survey.sample.frames[first.erased[0]]
-        finding += f" But {erased} of {certain} clear ones are erased, as in frame {frame} at {first.position}."
-    elif certain < 10:
-        finding += " Few single spikes are clear in the raw movie, and the faint ones may have lost more."
+        finding = f"Spikes are flattened: they keep {_percent(share)} of their height."
+    elif share > 1.3:
+        outcome, finding = "caution", f"Spikes are exaggerated, to {_percent(share)} of their height."
+    else:
+        finding = f"Those that show in the raw movie keep {_percent(share)} of their height."
+    if outcome != "fail" and (loss := _erasures(evidence)):
+        return Check("Spikes", loss[0], f"{finding} {loss[1]}", share)
+    if outcome == "pass" and _distinct(place.certain for place in places) < 10:
+        finding += " Few single spikes are clear, and the faint ones may have lost more."
     return Check("Spikes", outcome, finding, share)
+
+
+def _erasures(evidence: Evidence) -> tuple[Outcome, str] | None:
+    """The loss of single cells or single spikes, which the typical height hides."""
+    places = evidence.places
+    spiking = [place for place in places if place.spiking]
+    if lost := [place for place in spiking if place.height.share < 0.3]:
+        finding = f"They are erased at {len(lost)} of {len(spiking)} places, most clearly at {lost[0].position}."
+        return "fail" if lost[0].height.raw > 1.5 * CERTAIN else "caution", finding
+    erased, certain = _distinct(place.erased for place in places), _distinct(place.certain for place in places)
+    if erased <= 0.01 * certain:
+        return None
+    first = next(place for place in places if len(place.erased))
+    frame = evidence.survey.sample.frames[first.erased[0]]
+    finding = f"Of {certain} clear ones, {erased} went missing, as in frame {frame} at {first.position}."
+    return "fail" if erased > max(2, 0.1 * certain) else "caution", finding
 
 
 def _swing(evidence: Evidence) -> float:
