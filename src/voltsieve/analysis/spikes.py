@@ -198,7 +198,7 @@ def _convincing(cell: _Cell, width: int) -> bool:
         # Synaptic potentials last this long too, but they differ in height.
         lower, upper = np.quantile(peaks.heights, [0.1, 0.9])
         return large and len(peaks.frames) >= 3 and upper - lower < 0.3 * peaks.size + 2.6 * peaks.noise
-    tall = _over_noise(cell, width) > 3 and _lopsided(cell)
+    tall = _over_noise(cell, width) > (3 if _lopsided(cell) else 5)
     return large or tall or (peaks.alike and peaks.size > 0.3 * cell.subthreshold)
 
 
@@ -216,8 +216,9 @@ def _too_faint(cell: _Cell, width: int) -> bool:
     """Whether the peaks are no more than what a denoiser makes of noise, or smaller than any indicator's spikes."""
     assert cell.peaks
     count, height = len(cell.peaks.frames), _over_noise(cell, width)
-    # A denoiser lets the tallest peaks of noise through as spikes, those from about 2.7 deviations up.
-    by_chance = 0 if cell.raw else len(cell.trace) * special.ndtr(-np.maximum(height - 0.5, 2.7))
+    # A denoiser lets the tallest peaks of noise through as spikes, and shrinks the lower of them.
+    before = np.interp(height, (1.3, 2.2, 3.5, 10), (2.3, 2.7, 3.1, 9.5))
+    by_chance = 0 if cell.raw else len(cell.trace) * special.ndtr(-before)
     return (
         height < (1.3 if count >= FEW else 3.5) or count < 1.5 * by_chance or cell.peaks.size < 1e-4 * cell.brightness
     )

@@ -93,9 +93,12 @@ def _noise(evidence: Evidence) -> Check:
 
 
 def _typical_share(measures: Sequence[Kept]) -> float | None:
-    """The share that is kept at the typical place, or over several together if none is certain by itself."""
-    if shares := [kept.share for kept in measures if kept.decisive]:
+    """The share that is kept at the typical place, or over several together if few are certain by themselves."""
+    shares = [kept.share for kept in measures if kept.decisive]
+    if len(shares) >= 3:
         return float(np.median(shares))
+    if shares and (likely := pool([kept for kept in measures if kept.raw > 3])).decisive:
+        return likely.share
     # The likeliest places come first, and the later ones may add only noise.
     pooled = max((pool(measures[:count]) for count in (2, 4, 8, 16, None)), key=lambda kept: kept.raw)
     return pooled.share if pooled.decisive else None
