@@ -94,7 +94,7 @@ def image_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
     return network, loss
 
 
-TASKS = {"traces": (trace_task, 20_000), "images": (image_task, 20_000)}
+TASKS = {"traces": (trace_task, 40_000), "images": (image_task, 45_000)}
 
 
 def main() -> None:

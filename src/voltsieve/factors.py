@@ -23,6 +23,7 @@ class Patch:
       their sum that starts at that row and column, as when the sample moves.
     - `spot_places` (n,) ascending flat indices into the box, and `spot_values` (n,), which are added there.
     - `frame_weights` (t,) and `pixel_weights` (y, x), which multiply all of the above.
+    - `tolerance`, the rms error that storing the patch may add, in the movie's units.
     """
 
     box: tuple[range, range, range]
@@ -49,11 +50,22 @@ class FactorMovie(Movie):
             patch, corner = self.patches[index], self._bounds[index, :, 0]
             inside = map(slice, low[index] - corner, high[index] - corner)
             target = tuple(map(slice, low[index] - wanted[:, 0], high[index] - wanted[:, 0]))
-            frames[target] += render(patch.arrays(), tuple(map(len, patch.box)), *inside)
+            frames[target] += _render(patch.arrays(), tuple(map(len, patch.box)), *inside)
         return frames
 
 
-def render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, columns: slice) -> np.ndarray:
+def join_in_time(parts: Sequence[FactorMovie], metadata: Metadata) -> FactorMovie:
+    """The movies one after another."""
+    patches, start = [], 0
+    for part in parts:
+        for patch in part.patches:
+            frames, rows, columns = patch.box
+            patches.append(Patch((range(start + frames.start, start + frames.stop), rows, columns), patch.arrays))
+        start += len(part)
+    return FactorMovie((start, *parts[0].shape[1:]), patches, metadata)
+
+
+def _render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, columns: slice) -> np.ndarray:
     """A part of the patch of `shape` that `arrays` describes."""
     courses, height, width = arrays["courses"][time], rows.stop - rows.start, columns.stop - columns.start
     if "origins" in arrays:

@@ -67,6 +67,17 @@ class Tracker:
         shifts = F.interpolate(shifts.T[None], len(binned) * count, mode="linear")
         return F.pad(shifts, (0, len(frames) % count), mode="replicate")[0].T.clamp(-self._limit, self._limit)
 
+    def precisely(self, frames: torch.Tensor) -> torch.Tensor:
+        """(t, 2) shifts of frames with little noise, good to a few hundredths of a pixel."""
+        shifts = self(frames)
+        # Edges hold what the shift brought in. The picture itself is a pattern, since its brightness may change.
+        inside = F.pad(torch.ones_like(frames[0])[4:-4, 4:-4], (4, 4, 4, 4))
+        smooth = blur(self._template, 1.0)
+        patterns = (detail(torch.cat([slopes(smooth), smooth[None]])) * inside).flatten(1)
+        readers = torch.linalg.pinv(patterns.cpu().double()).to(frames)
+        amounts = detail(blur(translate(frames, -shifts), 1.0)).flatten(1) @ readers
+        return shifts + (amounts[:, :2] / amounts[:, 2:]).nan_to_num(0).clamp(-0.5, 0.5) * (amounts[:, 2:] > 0.05)
+
 
 def has_jumped(frames: torch.Tensor, limit: float) -> bool:
     """Whether some of (n, y, x) frames show the same picture as the rest, at least a pixel away."""
@@ -112,7 +123,7 @@ def match(frames: torch.Tensor, template: torch.Tensor, limit: float) -> torch.T
     before = torch.stack([scores[every, row - 1, column], scores[every, row, column - 1]], 1)
     after = torch.stack([scores[every, row + 1, column], scores[every, row, column + 1]], 1)
     fraction = ((after - before) / (2 * (2 * top[:, None] - before - after)).clamp(min=1e-20)).clamp(-0.5, 0.5)
-    return (torch.stack([lags[row], lags[column]], 1) + fraction) * (top > 0.2 * top.max())[:, None]
+    return (torch.stack([lags[row], lags[column]], 1) + fraction) * (top > 0.05 * (template * pattern).sum())[:, None]
 
 
 def translate(frames: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:

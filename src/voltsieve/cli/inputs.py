@@ -25,6 +25,8 @@ class InputOptions:
         Use only the frames START:STOP, counted from 0, without STOP.
     crop
         Use only the pixels TOP:BOTTOM,LEFT:RIGHT.
+    trials
+        Separate trials, across which nothing is smoothed: the frames in each, or their starts, as 0,500,1200.
     channel
         Which channel to use, counted from 0.
     plane
@@ -47,6 +49,7 @@ class InputOptions:
     pixel_size: float | None = None
     frames: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     crop: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    trials: str | None = None
     channel: int | None = None
     plane: int | None = None
     position: int | None = None

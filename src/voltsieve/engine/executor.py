@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from voltsieve.engine.memory import DEFAULT_MEMORY, parse_memory
 from voltsieve.engine.progress import ProgressCallback, track
@@ -26,6 +27,8 @@ Result = TypeVar("Result")
 
 # Small enough to stay in the processor's cache between the steps that handle a chunk.
 CHUNK_BYTES = 8 << 20
+# Fewer frames than this at a time would not repay reading the factors or the file's directory.
+CHUNK_FRAMES = 32
 # The share of the budget for results that are kept; the rest is for work in progress.
 KEPT_SHARE = 0.15
 
@@ -75,13 +78,13 @@ class Executor:
         """`work(item)` for each item, in order, on as many threads as have room for `bytes_each`."""
         self.require(bytes_each)
         room = self.working_memory // max(bytes_each, 1)
+        ahead = min(2 * self.threads, room)
         pending: deque[Future[Result]] = deque()
         pool = ThreadPoolExecutor(min(self.threads, room))
         try:
-            with self.track(label, len(items)) as report:
+            # numpy's own threads would compete with these.
+            with threadpool_limits(1, "blas"), self.track(label, len(items)) as report:
                 for done in range(len(items)):
-                    # The caller may still hold the last result, so one place stays free for it.
-                    ahead = max(1, min(2 * self.threads, room - 1), min(self.threads, room))
                     for item in items[done + len(pending) : done + ahead]:
                         pending.append(pool.submit(work, item))
                     yield pending.popleft().result()
@@ -92,7 +95,7 @@ class Executor:
     def chunks(self, movie: Movie, label: str) -> Iterator[np.ndarray]:
         """The movie's frames in order, in (t, y, x) chunks that are read or computed ahead of the caller."""
         frame_bytes = movie.size // len(movie) * max(4, movie.dtype.itemsize)
-        step = max(1, min(CHUNK_BYTES, self.working_memory // 8) // frame_bytes)
+        step = max(1, min(max(CHUNK_BYTES, CHUNK_FRAMES * frame_bytes), self.working_memory // 12) // frame_bytes)
         starts = range(0, len(movie), step)
         return self.map(lambda at: movie.read(at, at + step), starts, label=label, bytes_each=3 * step * frame_bytes)
 

@@ -34,14 +34,16 @@ class Scratch:
         size = sum(array.nbytes for array in arrays.values())
         if self._reserve(size):
             return lambda: arrays
-        name, keys = uuid.uuid4().hex, list(arrays)
+        name, layout = uuid.uuid4().hex, {}
         with self._create(name, size) as file:
-            for array in arrays.values():
-                np.save(file, array)
+            for key, array in arrays.items():
+                layout[key] = array.shape, array.dtype, file.tell()
+                file.write(array.tobytes() + bytes(64 - array.nbytes % 64))
 
         def load() -> Arrays:
-            with (self._folder / name).open("rb") as file:
-                return {key: np.load(file) for key in keys}
+            # Mapped anew each time: only what is used gets read, and it is let go when the caller is done.
+            stored = np.memmap(self._folder / name, mode="r")
+            return {key: np.ndarray(shape, dtype, stored, offset) for key, (shape, dtype, offset) in layout.items()}
 
         return load
 

@@ -53,6 +53,7 @@ _SETS, _LAYOUT = (*AXES, "dataset"), ("shape", "dtype", "offset")
 TIFF = Format("TIFF", "tiff", (*_TIFF, ".btf", ".tf8", ".stk", ".lsm"), AXES, writes=_TIFF, writer="tiff.write")
 RAW = Format("raw binary", "raw", _RAW, _LAYOUT, writes=_RAW, sidecar=".toml")
 ZARR = Format("Zarr", "zarr", (".zarr",), _SETS, writes=(".zarr",), extra="zarr")
+COMPRESSED = Format("compressed movie", "factors", (".vsz",), writes=(".vsz",), size_share=0.02)
 FORMATS = [
     TIFF,
     Format("NPY", "npy", (".npy",), AXES, writes=(".npy",)),
@@ -60,6 +61,7 @@ FORMATS = [
     Format("NWB", "nwb", (".nwb",), _SETS, writes=(".nwb",), writer="nwb.write", extra="nwb"),
     ZARR,
     RAW,
+    COMPRESSED,
     Format("MATLAB", "matlab", (".mat",), _SETS),
     Format("CaImAn memory map", "caiman", (".mmap",), AXES),
     Format("DCIMG", "dcimg", (".dcimg",)),

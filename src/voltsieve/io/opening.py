@@ -14,7 +14,7 @@ from voltsieve.io import arrays
 from voltsieve.io.axes import OPTIONS, check_size, pick
 from voltsieve.io.errors import reading
 from voltsieve.io.formats import AXES, FORMATS, RAW, find_format
-from voltsieve.io.request import Request, Span, parse_crop, parse_dtype, parse_pixel_size, parse_shape, parse_span
+from voltsieve.io.request import Request, Span, parse_crop, parse_dtype, parse_pixel_size, parse_shape, parse_span, parse_trials
 from voltsieve.io.sequence import read_files, read_folder
 from voltsieve.io.views import CroppedMovie
 from voltsieve.movie import ALL, Metadata, Movie
@@ -27,6 +27,7 @@ def open_movie(
     pixel_size: float | tuple[float, float] | None = None,
     frames: Span | None = None,
     crop: str | Sequence[Span] | None = None,
+    trials: str | int | Sequence[int] | None = None,
     channel: int | None = None,
     plane: int | None = None,
     position: int | None = None,
@@ -44,6 +45,9 @@ def open_movie(
         Frames per second, and micrometres (one number, or height and width). They override the file's.
     frames, crop
         The part to keep: `frames="100:600"` or `(100, 600)`; `crop="0:64,128:256"` or `np.s_[:64, 128:256]`.
+    trials
+        Separate trials, across which nothing is smoothed: the frames in each, or the frames at which they start.
+        They count from the file's first frame, whatever `frames` is.
     channel, plane, position
         Which one to take, counted from 0, where there are several.
     axes
@@ -69,6 +73,8 @@ def open_movie(
     spans, size = (request.frames, *parse_crop(crop)), parse_pixel_size(pixel_size)
     movie = _read_source(source, request)
     metadata = replace(movie.metadata, rate=rate or movie.rate, pixel_size=size or movie.pixel_size)
+    if trials is not None:
+        metadata = replace(metadata, trial_starts=parse_trials(trials, len(movie)))
     if spans != (ALL, ALL, ALL) or (movie is source and metadata != movie.metadata):
         return CroppedMovie(movie, *spans, metadata=metadata)
     movie.metadata = metadata

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,25 @@ def parse_crop(value: str | Sequence[Span] | None) -> tuple[slice, slice]:
     if not isinstance(spans, Sequence) or len(spans) != 2:
         raise VoltsieveError(f"--crop takes TOP:BOTTOM,LEFT:RIGHT, such as 0:64,128:256; got {value!r}.")
     return parse_span(spans[0], "Each half of --crop"), parse_span(spans[1], "Each half of --crop")
+
+
+def parse_trials(value: str | int | Sequence[int], frames: int) -> tuple[int, ...]:
+    """The frames after the first at which trials start, from their common length or from a list such as '0,500,1200'."""
+    words = re.split(r"[\s,;]+", value.strip("()[] ,")) if isinstance(value, str) else map(str, np.ravel(value))
+    numbers = [int(word) if word.isdecimal() else -1 for word in words]
+    if np.ndim(value) == 0 and len(numbers) == 1 and numbers[0] > 0:
+        if frames % numbers[0]:
+            raise VoltsieveError(
+                f"{frames} frames are not a whole number of trials of {numbers[0]}. "
+                f"If they differ in length, give the frames at which they start, such as --trials 0,{numbers[0]}."
+            )
+        return tuple(range(numbers[0], frames, numbers[0]))
+    if not numbers or not all(before < after for before, after in pairwise([-1, *numbers, frames])):
+        raise VoltsieveError(
+            f"--trials takes the frames in each trial, or the frames at which trials start, in order, "
+            f"counted from 0 and below {frames}; got {value!r}."
+        )
+    return tuple(number for number in numbers if number)
 
 
 def parse_shape(value: str | Sequence[int]) -> tuple[int, ...]:

@@ -66,16 +66,12 @@ class ImageDenoiser:
     def _remove_stripes(self, images: torch.Tensor) -> torch.Tensor:
         """Take out the offsets of whole rows or columns. A median along the line ignores the cells on it."""
         for axis, deviation in self.whiten.line_noise.items():
-            across = -3 - axis
             stripe = (deviation * self._unit) ** 2 * self._side
             chance = 1.6 * float(self.sigma.square().mean()) / images.shape[axis]
-            smooth = images - blur(images, 2.0, flat=True)
-            fine = smooth.median(axis, keepdim=True).values
-            lines = images.median(axis, keepdim=True).values
-            broad = blur(lines, 2.0, flat=True)
-            power = blur(broad * broad, float(images.shape[across]) / 8)
-            offsets = (
-                fine - blur(fine, 2.0, flat=True) + broad * (0.4 * (stripe + chance) / (power + 1e-12)).clamp(max=1)
-            )
-            images = images - offsets * stripe / (stripe + chance)
+            fine = (images - blur(images, 2.0, flat=True)).median(axis, keepdim=True).values
+            broad = blur(images.median(axis, keepdim=True).values, 2.0, flat=True)
+            # Each band goes as far as noise explains its power. The shares are those of white noise, with a margin.
+            for band, share in ((fine - blur(fine, 2.0, flat=True), 1.2), (broad, 0.4)):
+                power = blur(band * band, images.shape[-3 - axis] / 8)
+                images = images - band * (share * stripe / (power + 1e-12)).clamp(max=stripe / (stripe + chance))
         return images

@@ -16,6 +16,8 @@ from voltsieve.movie import Movie
 
 _MOST_VOXELS = 95_000_000
 _FRAMES_PER_PATCH = 128
+# As a share of the noise: a tenth of the error that the best results have, and so a hundredth of its power.
+_TOLERANCE = 0.0015
 
 Term = tuple[tuple[range, range, range], Arrays]
 
@@ -50,6 +52,7 @@ def _low_rank(model: BoxModel) -> Iterator[Term]:
         {
             "courses": np.hstack([ones, model.courses.T.cpu().numpy()]),
             "images": torch.cat([tile.clean_mean[None], model.images * tile.sigma]).cpu().numpy(),
+            "tolerance": np.array(_TOLERANCE * float(tile.sigma.square().mean().sqrt())),
             "frame_weights": box.weights[0],
             "pixel_weights": box.pixel_weights * ~fixed,
             **({"origins": model.aligner.origins.numpy()} if model.aligner else {}),

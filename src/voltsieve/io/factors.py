@@ -1,0 +1,160 @@
+"""Compressed movies: the factors of a low-rank result, in HDF5. docs/compressed.md describes the layout."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from voltsieve.errors import VoltsieveError
+from voltsieve.factors import Arrays, FactorMovie, Patch
+from voltsieve.io.axes import check_size
+from voltsieve.io.errors import reading
+from voltsieve.io.hdf5 import new_file
+from voltsieve.io.request import Request
+from voltsieve.movie import Metadata, Movie
+
+FORMAT, VERSION = "voltsieve factors", 1
+# Unpacked patches are kept up to this size, which is also the most that one patch may have.
+_CACHE_BYTES = 400_000_000
+_KINDS = {
+    "courses": "f",
+    "images": "f",
+    "origins": "i",
+    "spot_places": "i",
+    "spot_values": "f",
+    "frame_weights": "f",
+    "pixel_weights": "f",
+}
+
+
+def write(path: Path, movie: Movie, chunks: Iterable[np.ndarray], dtype: np.dtype) -> None:
+    if not isinstance(movie, FactorMovie) or dtype != np.float32:
+        raise VoltsieveError(
+            f"{path.name} can hold only the whole float32 result of sieve or pmd. "
+            "Denoise straight into it, or choose another format."
+        )
+    with new_file(path) as file:
+        file.attrs.update(format=FORMAT, format_version=VERSION, shape=movie.shape)
+        for name in ("rate", "pixel_size", "trial_starts"):
+            if value := getattr(movie.metadata, name):
+                # A data set, since an attribute could not hold thousands of trials.
+                file[name] = value
+        file["boxes"] = np.array([[(span.start, span.stop) for span in patch.box] for patch in movie.patches], np.int64)
+        for index, patch in enumerate(movie.patches):
+            group = file.create_group(f"patches/{index}")
+            for name, array in _rounded(patch.arrays()).items():
+                packing = {"chunks": array.shape, "shuffle": True, "compression": 4, "fletcher32": True}
+                group.create_dataset(name, data=array, **(packing if array.size else {}))
+
+
+def _rounded(arrays: Arrays) -> Arrays:
+    """The arrays without the bits that are far below the patch's `tolerance`, which would not compress."""
+    stored = {name: array for name, array in arrays.items() if name in _KINDS}
+    courses, images = arrays["courses"], arrays["images"]
+    if "tolerance" in arrays and images.size:
+        # Rounding to a step adds a variance of a twelfth of its square, and there are two factors of each term.
+        allowance = float(arrays["tolerance"]) * math.sqrt(6 / len(images))
+        with np.errstate(all="ignore"):
+            for name, other, axes in (("images", courses.T, (1, 2)), ("courses", images.reshape(len(images), -1), 0)):
+                strength = np.sqrt(np.mean(np.square(other, dtype=float), 1))
+                step = np.expand_dims(np.exp2(np.floor(np.log2(allowance / strength))), axes)
+                rounded = np.rint(stored[name] / step) * step + 0.0
+                stored[name] = np.where(np.isfinite(rounded), rounded, stored[name]).astype(np.float32)
+        # A constant course multiplies the mean image, and must stay exact.
+        stored["courses"] = np.where((courses == courses[0]).all(0), courses, stored["courses"])
+    return stored
+
+
+def read(path: Path, request: Request) -> Movie:
+    with h5py.File(path, "r") as file:
+        if file.attrs.get("format") != FORMAT:
+            raise VoltsieveError(f"{path} is not a compressed movie of voltsieve's. If it is HDF5, name it .h5.")
+        if (version := file.attrs["format_version"]) > VERSION:
+            raise VoltsieveError(f"{path} has format version {version}, from a newer voltsieve. Upgrade to read it.")
+        shape = tuple(int(size) for size in file.attrs["shape"])
+        check_size(path, shape)
+        facts = {name: _load(file[name]) for name in ("rate", "pixel_size", "trial_starts", "boxes") if name in file}
+    boxes = facts.pop("boxes").reshape(-1, 3, 2)
+    if not ((boxes[..., 0] >= 0) & (boxes[..., 0] < boxes[..., 1]) & (boxes[..., 1] <= shape)).all():
+        raise ValueError("a patch lies outside the movie")
+    metadata: dict[str, Any] = {name: tuple(fact.tolist()) if fact.ndim else float(fact) for name, fact in facts.items()}
+    store = _Store(path, (boxes[..., 1] - boxes[..., 0]).tolist())
+    store.fill()
+    patches = [Patch((range(*t), range(*y), range(*x)), _Stored(store, at)) for at, (t, y, x) in enumerate(boxes.tolist())]
+    return FactorMovie(shape, patches, Metadata(**metadata))
+
+
+class _Store:
+    """The patches of one file, of which the most recently used are kept unpacked. Holds no file open."""
+
+    def __init__(self, path: Path, shapes: list[list[int]]) -> None:
+        self._path, self._shapes, self._lock = path, shapes, threading.Lock()
+        self._cache: OrderedDict[int, Arrays] = OrderedDict()
+        self._bytes = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Store, (self._path, self._shapes)
+
+    def fill(self) -> None:
+        """Unpack ahead, so that no frame of a movie of usual length has to wait."""
+        with h5py.File(self._path, "r") as file:
+            for index in range(len(self._shapes)):
+                if self._bytes > _CACHE_BYTES / 4:
+                    break
+                self._unpack(file, index)
+
+    def get(self, index: int) -> Arrays:
+        with self._lock:
+            if index not in self._cache:
+                with reading(self._path), h5py.File(self._path, "r") as file:
+                    self._unpack(file, index)
+            self._cache.move_to_end(index)
+            return self._cache[index]
+
+    def _unpack(self, file: h5py.File, index: int) -> None:
+        arrays = {name: _load(data) for name, data in file[f"patches/{index}"].items()}
+        _check(arrays, *self._shapes[index])
+        self._cache[index] = arrays
+        self._bytes += sum(array.nbytes for array in arrays.values())
+        while self._bytes > _CACHE_BYTES and len(self._cache) > 1:
+            self._bytes -= sum(array.nbytes for array in self._cache.popitem(last=False)[1].values())
+
+
+@dataclass(frozen=True)
+class _Stored:
+    store: _Store
+    index: int
+
+    def __call__(self) -> Arrays:
+        return self.store.get(self.index)
+
+
+def _load(data: h5py.Dataset) -> np.ndarray:
+    if data.dtype.kind not in "if" or data.nbytes > min(_CACHE_BYTES, 1100 * data.id.get_storage_size()):
+        raise ValueError(f"{data.name} claims more than the file holds")
+    return np.asarray(data[()])
+
+
+def _check(arrays: Arrays, frames: int, height: int, width: int) -> None:
+    rank, canvas = len(arrays["images"]), np.array(arrays["images"].shape[1:])
+    origins, places = arrays.get("origins"), arrays.get("spot_places", np.zeros(0, int))
+    shapes = {
+        "courses": (frames, rank),
+        "images": (rank, height, width) if origins is None else (rank, *canvas),
+        "origins": (frames, 2),
+        "spot_places": arrays.get("spot_values", places[:0]).shape[:1],
+        "spot_values": places.shape[:1],
+        "frame_weights": (frames,),
+        "pixel_weights": (height, width),
+    }
+    fits = all((array.shape, array.dtype.kind) == (shapes[name], _KINDS[name]) for name, array in arrays.items())
+    inside = origins is None or ((origins >= 0) & (origins + np.array([height, width]) <= canvas)).all()
+    ordered = (np.diff(places, prepend=-1, append=frames * height * width) > 0).all()
+    if not (fits and inside and ordered and "courses" in arrays):
+        raise ValueError("a patch's arrays do not fit its box")
