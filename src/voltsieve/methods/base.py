@@ -1,11 +1,12 @@
 """What a method is, and how its options are checked."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from voltsieve.errors import VoltsieveError, unknown_name
 
@@ -19,6 +20,32 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    @classmethod
+    def spellings(cls) -> dict[str, str]:
+        """The field that each accepted name sets."""
+        return {
+            str(spelling): name
+            for name, field in cls.model_fields.items()
+            for spelling in getattr(field.validation_alias, "choices", [name])
+        }
+
+
+def option(default: Any, description: str, names: str = "", **limits: Any) -> Any:
+    """A field of `Options`. `names` lists its own name and then the others it answers to, such as an original's."""
+    aliases = AliasChoices(*names.split()) if names else None
+    return Field(default, description=description, validation_alias=aliases, **limits)
+
+
+def numbers(count: int | None = None) -> BeforeValidator:
+    """Lets a tuple be typed as '3x5', '3,5' or '[3, 5]'. A single number is repeated `count` times."""
+
+    def split(value: Any) -> Any:
+        items = re.split(r"[\s,x×]+", value.strip("[]() ")) if isinstance(value, str) else value
+        items = items if isinstance(items, list | tuple) else [items]
+        return tuple(items) * count if count and len(items) == 1 else tuple(items)
+
+    return BeforeValidator(split)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -30,23 +57,35 @@ class Method:
     """Where `function(movie, options, executor) -> Movie` lives, as 'module:name'. Its result is lazy and float32."""
     options: type[Options] = Options
     min_frames: int = 1
+    learner: str | None = None
+    """Where the `Learner` of a method that `voltsieve train` can train lives, as 'module:name'."""
+    caution: str = ""
+    """What the method does to spikes by design, which a report's verdict must repeat."""
 
     def parse_options(self, values: Mapping[str, Any]) -> Options:
         """Checked options from values or their text."""
+        fields, given = self.options.spellings(), dict[str, Any]()
+        for spelling, value in values.items():
+            if (name := fields.get(spelling.replace("-", "_"))) is None:
+                raise unknown_name(f"option of {self.name}", spelling, self.options.model_fields)
+            if name in given:
+                raise VoltsieveError(f"{spelling} sets {name}, which is given already. Give it once.")
+            given[name] = value
         try:
-            return self.options.model_validate(values)
+            return self.options.model_validate(given)
         except ValidationError as error:
             problem = error.errors()[0]
             name = str(problem["loc"][0]) if problem["loc"] else "options"
-            if problem["type"] == "extra_forbidden":
-                raise unknown_name(f"option of {self.name}", name, self.options.model_fields) from None
             raise VoltsieveError(f"{self.name} cannot take {name}={problem['input']!r}. {problem['msg']}.") from None
 
     def run(self, movie: "Movie", options: Options, executor: "Executor") -> "Movie":
-        if len(movie) < self.min_frames:
-            raise VoltsieveError(
-                f"{self.name} needs at least {self.min_frames} frames, and this movie has {len(movie)}. "
-                "Give it a longer recording."
-            )
+        require_frames(self.name, self.min_frames, movie)
         function: Callable[[Movie, Options, Executor], Movie] = resolve_name(self.function)
         return function(movie, options, executor)
+
+
+def require_frames(work: str, minimum: int, movie: "Movie") -> None:
+    if len(movie) < minimum:
+        raise VoltsieveError(
+            f"{work} needs at least {minimum} frames, and this movie has {len(movie)}. Give it a longer recording."
+        )

@@ -1,0 +1,223 @@
+"""The one training loop. It knows nothing of movies, masks or architectures."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from voltsieve.engine.executor import Executor
+from voltsieve.engine.model_file import read_description, read_tensors, write_tensors
+from voltsieve.engine.precision import channels_last
+from voltsieve.errors import VoltsieveError
+
+VALIDATIONS = 10
+CHECKPOINT_SECONDS = 60
+WARM_UP_STEPS = 100
+BATCHES_AHEAD = 4
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Batch(NamedTuple):
+    """What goes into the network, and what the loss compares its output with."""
+
+    input: torch.Tensor
+    target: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to learn. `draw` makes a training batch, from the generator that it is given and no other chance."""
+
+    network: nn.Module
+    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    draw: Callable[[np.random.Generator], Batch]
+    validation: Sequence[Batch]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training stops at whichever limit comes first."""
+
+    steps: float = math.inf
+    seconds: float = math.inf
+
+
+@dataclass
+class History:
+    """How far training has come. Each validation adds one entry to each list."""
+
+    step: int = 0
+    seconds: float = 0.0
+    steps: list[int] = field(default_factory=list)
+    training_loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+
+
+Schedule = Callable[[float, History], float]
+"""The factor on the learning rate, from the share of the budget that is spent and the history."""
+
+
+def constant(spent: float, history: History) -> float:
+    return 1.0
+
+
+def rise_and_fall(spent: float, history: History) -> float:
+    """A short warm-up, then a straight line to zero, which averages the targets' noise out of the weights."""
+    return min(1.0, max((history.step + 1) / WARM_UP_STEPS, 10 * spent)) * (1 - spent)
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """Adam's settings, and the type in which the network multiplies. Weights stay in float32."""
+
+    rate: float
+    betas: tuple[float, float] = (0.9, 0.999)
+    schedule: Schedule = constant
+    largest_gradient: float | None = None
+    precision: torch.dtype = torch.float32
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where the state of training is saved, and resumed from if the file exists.
+
+    `settings` is JSON that names the run; a checkpoint with other settings is refused.
+    """
+
+    path: Path
+    settings: Mapping[str, Any]
+
+
+def train(
+    task: Task, optimiser: Optimiser, budget: Budget, executor: Executor, checkpoint: Checkpoint | None = None
+) -> History:
+    """Train `task.network` in place, and leave it with the weights that did best on the validation batches."""
+    run = _Run(task, optimiser, executor.device)
+    if checkpoint and checkpoint.path.exists():
+        run.restore(checkpoint)
+    history, saved = run.history, time.monotonic()
+    started = saved - history.seconds
+
+    def spent() -> float:
+        return min(1.0, max(history.step / budget.steps, history.seconds / budget.seconds))
+
+    with (
+        executor.track("Training", 1) as report,
+        closing(_batches(task, executor, history.step)) as batches,
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+    ):
+        while (before := spent()) < 1:
+            run.step(next(batches), optimiser.schedule(before, history))
+            history.seconds = time.monotonic() - started
+            if int(spent() * VALIDATIONS) > int(before * VALIDATIONS):
+                run.validate()
+            if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                run.save(checkpoint)
+                saved = time.monotonic()
+            report(spent())
+    if not run.best:
+        run.validate()
+    task.network.load_state_dict(run.best)
+    task.network.eval()
+    return history
+
+
+def _batches(task: Task, executor: Executor, first_step: int) -> Generator[Batch]:
+    """Batches, made ahead of their use. Each depends on the seed and its step alone, so a resumed run repeats them."""
+    pending: deque[Future[Batch]] = deque()
+    pool = ThreadPoolExecutor(min(executor.threads, BATCHES_AHEAD))
+    try:
+        for step in itertools.count(first_step):
+            pending.append(pool.submit(task.draw, np.random.default_rng([abs(executor.seed), 1, step])))
+            if len(pending) == BATCHES_AHEAD:
+                yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _Run:
+    """Everything that changes during training."""
+
+    def __init__(self, task: Task, optimiser: Optimiser, device: torch.device) -> None:
+        self.task, self.settings, self.device = task, optimiser, device
+        self.network = channels_last(task.network.to(device)).train()
+        self.adam = torch.optim.Adam(self.network.parameters(), optimiser.rate, optimiser.betas, fused=True)
+        self.history = History()
+        self.best: Tensors = {}
+        self._loss_sum, self._loss_count = torch.zeros((), device=device), 0
+
+    def _loss(self, batch: Batch) -> torch.Tensor:
+        mixed = self.settings.precision != torch.float32
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            prediction = self.network(batch.input.to(self.device))
+        return self.task.loss(prediction, batch.target.to(self.device))
+
+    def step(self, batch: Batch, rate_factor: float) -> None:
+        self.adam.param_groups[0]["lr"] = self.settings.rate * rate_factor
+        self.adam.zero_grad()
+        with torch.enable_grad():
+            loss = self._loss(batch)
+            loss.backward()
+        if self.settings.largest_gradient:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.largest_gradient)
+        self.adam.step()
+        self._loss_sum += loss.detach()
+        self._loss_count += 1
+        self.history.step += 1
+
+    def validate(self) -> None:
+        self.network.eval()
+        with torch.no_grad():
+            loss = float(torch.stack([self._loss(batch) for batch in self.task.validation]).mean())
+        self.network.train()
+        if not math.isfinite(loss):
+            raise VoltsieveError("Training diverged: its loss is no longer a number. Pass a lower --learning-rate.")
+        if not self.best or loss < min(self.history.validation_loss):
+            self.best = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+        self.history.steps.append(self.history.step)
+        self.history.training_loss.append(float(self._loss_sum) / self._loss_count if self._loss_count else loss)
+        self.history.validation_loss.append(loss)
+        self._loss_sum, self._loss_count = torch.zeros_like(self._loss_sum), 0
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        groups = {"now": self.network.state_dict(), "best": self.best, **self.adam.state_dict()["state"]}
+        tensors = {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
+        description = {"settings": checkpoint.settings, "history": asdict(self.history)}
+        write_tensors(checkpoint.path, "checkpoint", description, tensors)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        description = read_description(checkpoint.path, "checkpoint")
+        changed = [name for name, value in checkpoint.settings.items() if description["settings"].get(name) != value]
+        if changed:
+            raise VoltsieveError(
+                f"{checkpoint.path} comes from a run that differs in: {', '.join(changed)}. "
+                "Repeat that run's command, or pass --overwrite without --resume to start again."
+            )
+        groups: dict[str, Tensors] = {}
+        for key, tensor in read_tensors(checkpoint.path, "checkpoint").items():
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = tensor
+        self.network.load_state_dict(groups.pop("now"))
+        self.best = groups.pop("best", {})
+        parameters = list(self.network.parameters())
+        # Fused Adam walks through memory, so its moments need their parameter's layout.
+        moments = {
+            int(index): {
+                name: torch.empty_like(parameters[int(index)]).copy_(value) if value.ndim else value
+                for name, value in named.items()
+            }
+            for index, named in groups.items()
+        }
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": moments})
+        self.history = History(**description["history"])

@@ -1,0 +1,46 @@
+"""DeepCAD-RT's network: a 3D U-Net of four levels."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+LEVELS = 4
+CELL = 2 ** (LEVELS - 1)
+"""The samples along each side of a cell of the coarsest level."""
+
+
+class Stage(nn.Module):
+    """Two 3×3×3 convolutions, each with a ReLU."""
+
+    def __init__(self, inputs: int, middle: int, outputs: int) -> None:
+        super().__init__()
+        self.first = nn.Conv3d(inputs, middle, 3, padding=1)
+        self.second = nn.Conv3d(middle, outputs, 3, padding=1)
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return self.second(self.first(maps).relu_()).relu_()
+
+
+class DeepcadNetwork(nn.Module):
+    """From (n, t, y, x) frames to the same. Decoders are in the order of their use, the deepest first."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        widths = [width * 2**level for level in range(LEVELS)]
+        self.encoders = nn.ModuleList(Stage(size // 2 if i else 1, size // 2, size) for i, size in enumerate(widths))
+        self.decoders = nn.ModuleList(Stage(3 * size, size, size) for size in widths[-2::-1])
+        self.output = nn.Conv3d(width, 1, 1)
+
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        maps = frames.contiguous()[..., None].movedim(-1, 1)
+        skips: list[torch.Tensor] = []
+        for stage in self.encoders:
+            if skips:
+                # A side of one sample cannot be halved.
+                maps = F.max_pool3d(maps, [min(2, side) for side in maps.shape[2:]])
+            skips.append(maps := stage(maps))
+        skips.pop()
+        for stage in self.decoders:
+            skip = skips.pop()
+            maps = stage(torch.cat([skip, F.interpolate(maps, skip.shape[2:])], 1))
+        return self.output(maps)[:, 0]
