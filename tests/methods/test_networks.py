@@ -14,6 +14,7 @@ from scipy import ndimage
 import voltsieve
 from voltsieve import VoltsieveError
 from voltsieve.analysis.noise import measure_noise
+from voltsieve.engine.precision import channels_last
 from voltsieve.engine.tiling import read_box, whole
 from voltsieve.methods import METHODS, choose_method
 from voltsieve.methods.deepcad import learner as deepcad
@@ -107,6 +108,16 @@ def test_deepcad_tiles_equal_the_whole_movie(axis):
             box = tuple(span if i == axis else range(size) for i, size in enumerate(frames.shape))
             tile = deepcad.LEARNER.predict(network, reader(frames), box, frames.shape)
             torch.testing.assert_close(tile, expected.narrow(axis, span.start, len(span)), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("frames", [8, 16, 32])
+def test_deepcads_gradients_in_mixed_precision_are_float32s(frames):
+    network, patch = channels_last(lively(deepcad.DeepcadNetwork(8)).float()), torch.rand(1, frames, 16, 16)
+    gradients = []
+    for mixed in (False, True):
+        with torch.autocast("cpu", enabled=mixed):
+            gradients.append(torch.autograd.grad(network(patch).float().mean(), list(network.parameters())))
+    assert all((ours - exact).norm() < 0.2 * exact.norm() for exact, ours in zip(*gradients, strict=True))
 
 
 def add_layer(state, name, outputs, inputs, *kernel):

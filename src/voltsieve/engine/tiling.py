@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,11 @@ def intersect(box: Box, other: Box) -> Box:
 def inside(box: Box, outer: Box) -> tuple[slice, ...]:
     """The index that cuts `box` out of an array that covers `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def crop(array: Any, box: Box, outer: Box) -> Any:
+    """`box` of an array or a tensor whose last axes cover `outer`."""
+    return array[..., *inside(box, outer)]
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -21,6 +21,8 @@ from voltsieve.engine.precision import channels_last
 from voltsieve.errors import VoltsieveError
 
 VALIDATIONS = 10
+# Under a short budget in minutes, validations that would take more than this share of it are skipped.
+VALIDATION_SHARE = 0.1
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 100
 BATCHES_AHEAD = 4
@@ -107,7 +109,7 @@ def train(
     if checkpoint and checkpoint.path.exists():
         run.restore(checkpoint)
     history, saved = run.history, time.monotonic()
-    started = saved - history.seconds
+    started, validating = saved - history.seconds, 0.0
 
     def spent() -> float:
         return min(1.0, max(history.step / budget.steps, history.seconds / budget.seconds))
@@ -120,13 +122,15 @@ def train(
         while (before := spent()) < 1:
             run.step(next(batches), optimiser.schedule(before, history))
             history.seconds = time.monotonic() - started
-            if int(spent() * VALIDATIONS) > int(before * VALIDATIONS):
+            affordable = budget.seconds == math.inf or validating <= VALIDATION_SHARE * history.seconds
+            if spent() == 1 or (affordable and int(spent() * VALIDATIONS) > int(before * VALIDATIONS)):
                 run.validate()
+                validating += time.monotonic() - started - history.seconds
             if checkpoint and time.monotonic() - saved >= CHECKPOINT_SECONDS:
                 run.save(checkpoint)
                 saved = time.monotonic()
             report(spent())
-    if not run.best:
+    if history.steps[-1:] != [history.step]:
         run.validate()
     task.network.load_state_dict(run.best)
     task.network.eval()

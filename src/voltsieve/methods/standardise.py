@@ -4,7 +4,7 @@ import numpy as np
 
 from voltsieve.analysis.noise import MOST_SAMPLES, measure_noise
 from voltsieve.engine.executor import CHUNK_BYTES, Executor
-from voltsieve.engine.tiling import Box, grow, inside, intersect, read_box, whole
+from voltsieve.engine.tiling import Box, crop, grow, inside, intersect, read_box, whole
 from voltsieve.movie import Movie
 
 # A sample is a flash of one pixel, as from a cosmic ray, when it is this many deviations from its mean...
@@ -82,7 +82,7 @@ class StandardMovie(Movie):
     def _read(self, start: int, stop: int, rows: slice, columns: slice) -> np.ndarray:
         area = range(rows.start, rows.stop), range(columns.start, columns.stop)
         around = intersect(grow(area, (1, 1)), whole(self.shape[1:]))
-        return self._standardise(read_box(self.raw, (range(start, stop), *around)), around)[:, *inside(area, around)]
+        return crop(self._standardise(read_box(self.raw, (range(start, stop), *around)), around), area, around)
 
     def restore(self, values: np.ndarray, box: Box, shown: np.ndarray) -> np.ndarray:
         """Standardised `values` of a box in the raw units. Where `shown`, this movie's box, is NaN, the raw stays."""

@@ -8,13 +8,14 @@ arithmetic, then work on margins of two to four samples, and only the cheap enco
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from voltsieve.engine.tiling import Box, grow, inside, intersect, round_up, whole
-from voltsieve.methods.deepcad.network import CELL, DeepcadNetwork, Stage
+from voltsieve.engine.tiling import Box, crop, grow, intersect, round_up, whole
+from voltsieve.methods.deepcad.network import CELL, DeepcadNetwork, Stage, convolve
 from voltsieve.methods.learned.learner import Reader
 
 # Maps of a few frames reuse freed memory. Larger ones are mapped afresh each time, which costs as much as the sums.
@@ -39,6 +40,7 @@ def predict(network: DeepcadNetwork, read: Reader, box: Box, shape: Sequence[int
     domain = whole([round_up(size, CELL) for size in shape])
     layer = Layer(domain, lambda box: read(box).contiguous()[None, ..., None].movedim(-1, 1))
     skips: list[Layer] = []
+    stage: Any
     for stage in network.encoders:
         # The finest maps are the largest: they are made in slabs, and are cheaper to make again than to keep.
         layer = _encoded(_pooled(layer, slabs=len(skips) == 1) if skips else layer, stage)
@@ -72,7 +74,7 @@ def _kept(layer: Layer) -> Layer:
         if not kept:
             kept.append((box, layer.compute(box)))
         outer, maps = kept[0]
-        return maps[..., *inside(box, outer)]
+        return crop(maps, box, outer)
 
     return Layer(layer.domain, compute)
 
@@ -81,8 +83,8 @@ def _convolve(layer: Layer, box: Box, weight: torch.Tensor, bias: torch.Tensor |
     """A box of a 3×3×3 convolution, which sees zeros beyond the movie and real neighbours within it."""
     wide = layer.around(box, 1)
     padding = [int(len(have) < len(span) + 2) for have, span in zip(wide, box, strict=True)]
-    maps = F.conv3d(layer.compute(wide), weight, bias, padding=padding)
-    return maps[..., *inside(box, grow(wide, [pad - 1 for pad in padding]))]
+    maps = convolve(layer.compute(wide), weight, bias, padding)
+    return crop(maps, box, grow(wide, [pad - 1 for pad in padding]))
 
 
 def _activated(layer: Layer, convolution: nn.Conv3d) -> Layer:
@@ -116,6 +118,6 @@ def _decoded(skip: Layer, coarse: Layer, stage: Stage) -> Layer:
         wide = _halved(skip.around(box, 1))
         doubled = F.conv_transpose3d(coarse.compute(wide), transposed, stride=2, padding=1)
         maps = _convolve(skip, box, own, stage.first.bias)
-        return maps.add_(doubled[..., *inside(box, _doubled(wide))]).relu_()
+        return maps.add_(crop(doubled, box, _doubled(wide))).relu_()
 
     return _activated(Layer(skip.domain, first), stage.second)

@@ -9,6 +9,14 @@ CELL = 2 ** (LEVELS - 1)
 """The samples along each side of a cell of the coarsest level."""
 
 
+def convolve(maps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, padding: list[int]) -> torch.Tensor:
+    """`conv3d`, except that a single float32 patch is not left to torch's kernel that copies it 27 times."""
+    plain = maps.is_cpu and maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if plain and torch.backends.mkldnn.is_available():
+        return torch.mkldnn_convolution(maps, weight, bias, padding, [1] * 3, [1] * 3, 1)
+    return F.conv3d(maps, weight, bias, padding=padding)
+
+
 class Stage(nn.Module):
     """Two 3×3×3 convolutions, each with a ReLU."""
 
@@ -18,7 +26,13 @@ class Stage(nn.Module):
         self.second = nn.Conv3d(middle, outputs, 3, padding=1)
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        return self.second(self.first(maps).relu_()).relu_()
+        # In bfloat16, torch's processor kernel returns uninitialised memory as the weights' gradient for two frames.
+        if maps.shape[2] == 2 and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(maps.float())
+        for layer in (self.first, self.second):
+            maps = convolve(maps, layer.weight, layer.bias, [1] * 3).relu_()
+        return maps
 
 
 class DeepcadNetwork(nn.Module):

@@ -30,7 +30,7 @@ def denoise(movie: Movie, options: PmdOptions, executor: Executor) -> FactorMovi
     total = np.zeros(movie.shape[1:], np.float32)
     for area in areas:
         total[inside(area, whole(total.shape))] += weights[area]
-    boxes: list[Box] = [(window, *area) for window in windows for area in areas]
+    boxes = [(window, *area) for window in windows for area in areas]
     shapes = sorted({_shape(box) for box in boxes})
     largest = max(map(math.prod, shapes))
     binned = max(math.prod(shape[1:]) for shape in shapes) // options.space_binning**2
@@ -40,7 +40,7 @@ def denoise(movie: Movie, options: PmdOptions, executor: Executor) -> FactorMovi
     bytes_each = bytes_each * executor.working_memory // (executor.working_memory - LIBRARY_BYTES)
     standard = StandardMovie(movie, executor)
 
-    def fit(box: Box) -> Patch | None:
+    def fit(box: tuple[range, range, range]) -> Patch | None:
         block = np.ascontiguousarray(read_box(standard, box))
         block[np.isnan(block)] = 0
         components = decompose(block, options, limits[_shape(box)])
@@ -56,7 +56,8 @@ def denoise(movie: Movie, options: PmdOptions, executor: Executor) -> FactorMovi
         limits = _thresholds(shapes, options, executor, bytes_each)
         patches = [patch for patch in executor.map(fit, boxes, label="Fitting", bytes_each=bytes_each) if patch]
     mean = {"courses": np.ones((len(movie), 1), np.float32), "images": standard.mean[None]}
-    return FactorMovie(movie.shape, [Patch(whole(movie.shape), partial(dict, mean)), *patches], movie.metadata)
+    time, y, x = whole(movie.shape)
+    return FactorMovie(movie.shape, [Patch((time, y, x), partial(dict, mean)), *patches], movie.metadata)
 
 
 def _shape(box: Box) -> Shape:

@@ -10,7 +10,7 @@ import torch
 
 from voltsieve.analysis.noise import LEAST_CORRELATION, NoiseModel
 from voltsieve.engine.losses import MixedError
-from voltsieve.engine.tiling import Box, grow, inside, intersect, round_up, split_frame, whole
+from voltsieve.engine.tiling import Box, crop, grow, intersect, round_up, split_frame, whole
 from voltsieve.engine.training import Batch, Optimiser, rise_and_fall
 from voltsieve.errors import VoltsieveError
 from voltsieve.methods.learned import run
@@ -117,9 +117,9 @@ class Support(Learner):
         for batch in windows.split(_batch(len(far[0]) * len(far[1]))):
             temporal = network.temporal(batch)
             if temporal is not None:
-                temporal = temporal[..., *inside(near, far)]
-            outputs.append(network.predict(batch[:, window // 2, *inside(near, far)], temporal))
-        return torch.cat(outputs)[:, *inside(box[1:], near)]
+                temporal = crop(temporal, near, far)
+            outputs.append(network.predict(crop(batch[:, window // 2], near, far), temporal))
+        return crop(torch.cat(outputs), box[1:], near)
 
 
 def _cell(architecture: Architecture) -> int:

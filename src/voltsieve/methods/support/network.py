@@ -7,6 +7,7 @@ every path must in its last layer, therefore cannot come back to it.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +28,15 @@ def _through(layers: nn.ModuleList, maps: torch.Tensor) -> torch.Tensor:
     for layer in layers:
         maps = layer(maps).relu_()
     return maps
+
+
+def _joined(layer: Any, parts: list[torch.Tensor]) -> torch.Tensor:
+    """A 1×1 layer over the concatenation of equal parts, without the cost of concatenating them."""
+    weights = layer.weight.chunk(len(parts), 1)
+    total = F.conv2d(parts[0], weights[0], layer.bias)
+    for part, weight in zip(parts[1:], weights[1:], strict=True):
+        total += F.conv2d(part, weight)
+    return total
 
 
 class HoledConv(nn.Module):
@@ -91,7 +101,9 @@ class BlindBranch(nn.Module):
             maps = maps + self.context(temporal).relu_()
         blind = [maps]
         for layer, gain in zip(self.holed[1:], self.gains, strict=True):
-            maps = layer(torch.addcmul(maps, centre.to(maps.dtype), gain.to(maps.dtype))).relu_()
+            # One gain for each channel, even where all are equal, is what torch multiplies fastest.
+            gains = gain.to(maps.dtype).expand(maps.shape[1], 1, 1).contiguous()
+            maps = layer(torch.addcmul(maps, centre.to(maps.dtype), gains)).relu_()
             blind = [*blind, maps] if self.all_blind else [maps]
         return blind
 
@@ -128,5 +140,5 @@ class SupportNetwork(nn.Module):
         if self.branches:
             centre = centre.contiguous()[..., None].permute(0, 3, 1, 2)
             blind = [maps for branch in self.branches for maps in branch(centre, temporal)]
-            parts.append(_through(self.merge, torch.cat(blind, 1)))
+            parts.append(_through(self.merge[1:], _joined(self.merge[0], blind).relu_()))
         return self.head[-1](_through(self.head[:-1], torch.cat(parts, 1)))[:, 0]
