@@ -14,11 +14,13 @@ from scipy import ndimage
 import voltsieve
 from voltsieve import VoltsieveError
 from voltsieve.analysis.noise import measure_noise
+from voltsieve.engine.executor import Executor
 from voltsieve.engine.precision import channels_last
 from voltsieve.engine.tiling import read_box, whole
 from voltsieve.methods import METHODS, choose_method
 from voltsieve.methods.deepcad import learner as deepcad
 from voltsieve.methods.learned.files import load_model
+from voltsieve.methods.learned.run import _tiled
 from voltsieve.methods.support import Architecture
 from voltsieve.methods.support import learner as support
 
@@ -118,6 +120,13 @@ def test_deepcads_gradients_in_mixed_precision_are_float32s(frames):
         with torch.autocast("cpu", enabled=mixed):
             gradients.append(torch.autograd.grad(network(patch).float().mean(), list(network.parameters())))
     assert all((ours - exact).norm() < 0.2 * exact.norm() for exact, ours in zip(*gradients, strict=True))
+
+
+@pytest.mark.parametrize("learner", [support.LEARNER, deepcad.LEARNER])
+@pytest.mark.parametrize("frame", [(128, 512), (180, 512), (512, 512), (1000, 1200), (2048, 2048)])
+def test_common_frame_sizes_fit_the_default_budget_in_float32(learner, frame):
+    movie = voltsieve.open(np.broadcast_to(np.uint16(0), (5000, *frame)))
+    assert _tiled(learner, learner.architecture(), movie, None, torch.float32, Executor()).shape == movie.shape
 
 
 def add_layer(state, name, outputs, inputs, *kernel):

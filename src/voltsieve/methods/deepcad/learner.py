@@ -16,7 +16,7 @@ from voltsieve.methods.learned import run
 from voltsieve.methods.learned.learner import Learner, Reader, Recipe, Tiling, turn_and_flip
 
 PATCH_FRAMES = 32
-TILE_PIXELS = 1 << 17
+TILE_PIXELS = 100_000
 TILE_FRAMES = 96
 # The output of a tile's frames is held until all of it is read.
 LAYER_SAMPLES = 1 << 24
@@ -67,7 +67,9 @@ class Deepcad(Learner):
         tile = frames, *split_frame(*shape[1:], TILE_PIXELS, CELL)
         wide = [min(side + 2 * MARGIN, round_up(size, CELL)) for side, size in zip(tile, shape, strict=True)]
         slab = min(wide[0], inference.SLAB_FRAMES + 4) * wide[1] * wide[2]
-        return Tiling((tile[0], tile[1], tile[2]), architecture.width * (math.prod(wide) + 5 * slab))
+        # Fitted to measured peaks, with a tenth or more to spare.
+        held = (math.prod(wide) + math.prod(map(min, tile, wide))) // 2 + 2 * slab
+        return Tiling((tile[0], tile[1], tile[2]), architecture.width * held)
 
     def predict(self, network: DeepcadNetwork, read: Reader, box: Box, shape: tuple[int, int, int]) -> torch.Tensor:
         return inference.predict(network, read, box, shape)

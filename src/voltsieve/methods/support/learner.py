@@ -18,7 +18,7 @@ from voltsieve.methods.learned.learner import Learner, Reader, Recipe, Tiling, t
 from voltsieve.methods.support import Architecture
 from voltsieve.methods.support.network import SupportNetwork
 
-TILE_PIXELS = 1 << 18
+TILE_PIXELS = 1 << 17
 BATCH_PIXELS = 1 << 16
 BATCHES_IN_TILE = 8
 
@@ -93,16 +93,19 @@ class Support(Learner):
         return Batch(patches, patches[:, architecture.window // 2])
 
     def training_activations(self, architecture: Architecture) -> int:
-        return 4 * _activations(architecture)
+        return 5 * sum(_activations(architecture))
 
     def tiling(self, architecture: Architecture, shape: tuple[int, int, int]) -> Tiling:
         rows, columns = split_frame(*shape[1:], TILE_PIXELS, _cell(architecture))
         batch = _batch(rows * columns)
-        margin = 3 * _cell(architecture) + 2**architecture.depth + max(architecture.blind_spot) // 2
-        pixels = min(rows + 2 * margin, max(rows, shape[1])) * min(columns + 2 * margin, max(columns, shape[2]))
-        frames = batch * BATCHES_IN_TILE
-        held = batch * _activations(architecture) + 6 * (frames + architecture.window)
-        return Tiling((frames, rows, columns), pixels * held)
+        frames, reach = batch * BATCHES_IN_TILE, 2**architecture.depth + max(architecture.blind_spot) // 2
+        near, far = (
+            min(rows + 2 * margin, max(rows, shape[1])) * min(columns + 2 * margin, max(columns, shape[2]))
+            for margin in (reach, reach + 3 * _cell(architecture))
+        )
+        temporal, blind = _activations(architecture)
+        held = far * (batch * temporal + 2 * (frames + architecture.window)) + near * batch * blind
+        return Tiling((frames, rows, columns), held)
 
     def predict(self, network: SupportNetwork, read: Reader, box: Box, shape: tuple[int, int, int]) -> torch.Tensor:
         window, cell = network.architecture.window, _cell(network.architecture)
@@ -131,9 +134,9 @@ def _batch(pixels: int) -> int:
     return max(1, min(16, BATCH_PIXELS // pixels))
 
 
-def _activations(architecture: Architecture) -> int:
-    """The numbers in memory for each pixel while a frame passes through."""
-    return 2 * architecture.window + 10 * architecture.size[0] + 4 * architecture.depth * architecture.blind_channels
+def _activations(architecture: Architecture) -> tuple[int, int]:
+    """The numbers in memory for each pixel while a frame passes through the U-Net, and through the blind branches."""
+    return architecture.window + 8 * architecture.size[0], (2 * architecture.depth + 4) * architecture.blind_channels
 
 
 def _stored_architecture(weights: dict[str, torch.Tensor], spot: tuple[int, int] | None) -> Architecture:
