@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from voltsieve.api import denoise as denoise
+    from voltsieve.api import register as register
     from voltsieve.api import save as save
     from voltsieve.errors import VoltsieveError as VoltsieveError
     from voltsieve.io import open_movie as open  # noqa: F401
@@ -18,6 +19,7 @@ _EXPORTS = {
     "VoltsieveError": "voltsieve.errors:VoltsieveError",
     "denoise": "voltsieve.api:denoise",
     "open": "voltsieve.io:open_movie",
+    "register": "voltsieve.api:register",
     "save": "voltsieve.api:save",
 }
 __all__ = list(_EXPORTS)

@@ -2,7 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
@@ -10,13 +10,16 @@ from voltsieve.engine.executor import Executor
 from voltsieve.engine.memory import DEFAULT_MEMORY
 from voltsieve.engine.progress import ProgressCallback
 from voltsieve.io import check_output, open_movie, write_movie
-from voltsieve.methods import find_method
+from voltsieve.methods import choose_method
 from voltsieve.movie import Movie
+
+if TYPE_CHECKING:
+    from voltsieve.analysis.registration import RegisteredMovie
 
 
 def denoise(
     movie: Any,
-    method: str = "sieve",
+    method: str | None = None,
     *,
     device: str = "auto",
     memory: int | str = DEFAULT_MEMORY,
@@ -26,12 +29,23 @@ def denoise(
 ) -> Movie:
     """Denoise a movie, a path or a (t, y, x) array; `options` are the method's own.
 
+    `method` defaults to sieve, or to the method of the `model` that is given.
+
     The result is a lazy float32 movie with the input's frames and units. Slice it, or pass it to
     `np.asarray` or `save`.
     """
-    chosen = find_method(method)
+    chosen = choose_method(method, options)
     executor = Executor(memory=memory, device=device, seed=seed, progress=progress)
     return chosen.run(open_movie(movie), chosen.parse_options(options), executor)
+
+
+def register(
+    movie: Any, *, memory: int | str = DEFAULT_MEMORY, progress: bool | ProgressCallback = False
+) -> "RegisteredMovie":
+    """A denoised movie with the sample's rigid motion undone. It is lazy, and has the (t, 2) `shifts` in pixels."""
+    from voltsieve.analysis import registration
+
+    return registration.register(open_movie(movie), Executor(memory=memory, progress=progress))
 
 
 def save(

@@ -55,7 +55,9 @@ class Tracker:
                 shifts = match(binned, self._template, limit)
                 self._template = translate(binned, shifts.median(0).values - shifts).mean(0)
             strength = float(detail(slopes(blur(self._template, 0.7)), 2).square().sum((1, 2)).mean())
-            if strength > _LEAST_STRENGTH + 0.1 * self._template.numel() / len(binned) or 64 * self._count > len(frames):
+            if strength > _LEAST_STRENGTH + 0.1 * self._template.numel() / len(binned) or 64 * self._count > len(
+                frames
+            ):
                 break
             self._count *= 4
 
@@ -68,7 +70,7 @@ class Tracker:
         return F.pad(shifts, (0, len(frames) % count), mode="replicate")[0].T.clamp(-self._limit, self._limit)
 
     def precisely(self, frames: torch.Tensor) -> torch.Tensor:
-        """(t, 2) shifts of frames with little noise, good to a few hundredths of a pixel."""
+        """(t, 2) shifts of frames with little noise, good to a twentieth of a pixel."""
         shifts = self(frames)
         # Edges hold what the shift brought in. The picture itself is a pattern, since its brightness may change.
         inside = F.pad(torch.ones_like(frames[0])[4:-4, 4:-4], (4, 4, 4, 4))

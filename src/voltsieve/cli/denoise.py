@@ -11,11 +11,12 @@ from voltsieve.cli.inputs import WHOLE, InputOptions, named_after
 def denoise(
     *input: Path,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    method: str = "sieve",
+    method: str | None = None,
     device: str = "auto",
     memory: str = "2GB",
     seed: int = 0,
     output_dtype: str = "float32",
+    register: bool = False,
     no_report: bool = False,
     overwrite: bool = False,
     choice: InputOptions = WHOLE,
@@ -28,9 +29,9 @@ def denoise(
     input
         The movie: a file, a folder, or its parts in order. It is never changed.
     output
-        Where to write; by default NAME_denoised.tif beside the input.
+        Where to write; by default NAME_denoised.tif beside the input. A name in .vsz stores it compressed.
     method
-        The denoiser. `voltsieve methods` lists them.
+        The denoiser: by default sieve, or the one that --model was trained for. `voltsieve methods` lists them.
     device
         auto, cpu, cuda, cuda:N or mps.
     memory
@@ -39,6 +40,8 @@ def denoise(
         The same seed gives the same result on the same device.
     output_dtype
         The output's pixel type. Integers are rounded and clipped.
+    register
+        Undo the sample's motion too, and write the shifts to OUTPUT.shifts.csv.
     no_report
         Do not write the report.
     overwrite
@@ -48,15 +51,23 @@ def denoise(
     """
     from voltsieve.engine.executor import Executor
     from voltsieve.jobs.denoise import beside, denoise_to_file
-    from voltsieve.methods import find_method
+    from voltsieve.methods import choose_method
 
-    chosen = find_method(method)
+    chosen = choose_method(method, options)
     settings = chosen.parse_options(options)
     movie = choice.open(*input)
     output = output or named_after(movie, input, "_denoised.tif")
     executor = Executor(memory=memory, device=device, seed=seed, progress=True, scratch=output.parent)
     written = denoise_to_file(
-        movie, output, chosen, settings, executor, dtype=output_dtype, overwrite=overwrite, report=not no_report
+        movie,
+        output,
+        chosen,
+        settings,
+        executor,
+        dtype=output_dtype,
+        overwrite=overwrite,
+        report=not no_report,
+        register=register,
     )
     print(f"Wrote {output}")
     if written.verdict:

@@ -83,10 +83,14 @@ def read(path: Path, request: Request) -> Movie:
     boxes = facts.pop("boxes").reshape(-1, 3, 2)
     if not ((boxes[..., 0] >= 0) & (boxes[..., 0] < boxes[..., 1]) & (boxes[..., 1] <= shape)).all():
         raise ValueError("a patch lies outside the movie")
-    metadata: dict[str, Any] = {name: tuple(fact.tolist()) if fact.ndim else float(fact) for name, fact in facts.items()}
+    metadata: dict[str, Any] = {
+        name: tuple(fact.tolist()) if fact.ndim else float(fact) for name, fact in facts.items()
+    }
     store = _Store(path, (boxes[..., 1] - boxes[..., 0]).tolist())
     store.fill()
-    patches = [Patch((range(*t), range(*y), range(*x)), _Stored(store, at)) for at, (t, y, x) in enumerate(boxes.tolist())]
+    patches = [
+        Patch((range(*t), range(*y), range(*x)), _Stored(store, at)) for at, (t, y, x) in enumerate(boxes.tolist())
+    ]
     return FactorMovie(shape, patches, Metadata(**metadata))
 
 

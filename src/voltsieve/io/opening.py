@@ -14,7 +14,16 @@ from voltsieve.io import arrays
 from voltsieve.io.axes import OPTIONS, check_size, pick
 from voltsieve.io.errors import reading
 from voltsieve.io.formats import AXES, FORMATS, RAW, find_format
-from voltsieve.io.request import Request, Span, parse_crop, parse_dtype, parse_pixel_size, parse_shape, parse_span, parse_trials
+from voltsieve.io.request import (
+    Request,
+    Span,
+    parse_crop,
+    parse_dtype,
+    parse_pixel_size,
+    parse_shape,
+    parse_span,
+    parse_trials,
+)
 from voltsieve.io.sequence import read_files, read_folder
 from voltsieve.io.views import CroppedMovie
 from voltsieve.movie import ALL, Metadata, Movie

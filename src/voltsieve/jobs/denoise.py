@@ -3,14 +3,19 @@
 import json
 import platform
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from voltsieve.engine.executor import Executor
+from voltsieve.errors import VoltsieveError
 from voltsieve.io import check_output, open_movie, write_movie
 from voltsieve.io.atomic import atomic_path, check_target
+from voltsieve.io.formats import COMPRESSED, output_format
 from voltsieve.methods.base import Method, Options
 from voltsieve.movie import Movie
 
@@ -41,33 +46,62 @@ def denoise_to_file(
     dtype: str = "float32",
     overwrite: bool = False,
     report: bool = True,
+    register: bool = False,
 ) -> Written:
-    """Write the denoised movie, its JSON record and its report. Checks the targets first."""
+    """Write the denoised movie, its JSON record, its report and, if it is registered, its shifts. Checks first."""
     started, record_path, page = time.perf_counter(), beside(output, ".json"), beside(output, ".html")
+    table = beside(output, ".shifts.csv")
     check_output(output, movie, dtype, overwrite=overwrite)
     check_target(record_path, overwrite=True, sources=movie.metadata.sources)
     replaces = output.exists()
-    if report or replaces:
-        check_target(page, overwrite=overwrite, sources=movie.metadata.sources)
-    denoised = method.run(movie, options, executor)
-    with atomic_path(record_path) as partial:
-        record = _describe(movie, method, options, executor) | {"output": {"file": output.name, "dtype": dtype}}
+    for path, wanted in ((page, report), (table, register)):
+        if wanted or replaces:
+            check_target(path, overwrite=overwrite, sources=movie.metadata.sources)
+    if output_format(output) is COMPRESSED and (register or dtype != "float32" or not method.factored):
+        raise VoltsieveError(
+            f"{output.name} can hold only the float32 result of sieve or pmd, unregistered. Choose another format."
+        )
+    if register:
+        from voltsieve.analysis import registration
+
+        registration.check_registrable(movie)
+    written = denoised = method.run(movie, options, executor)
+    with ExitStack() as together:
+        if register:
+            written = registration.register(denoised, executor)
+            _write_shifts(together.enter_context(atomic_path(table)), written.shifts)
+        partial = together.enter_context(atomic_path(record_path))
+        record = _describe(movie, method, options, executor) | {
+            "output": {"file": output.name, "dtype": dtype, "registered": register}
+        }
         record["fit_seconds"] = round(time.perf_counter() - started, 2)
         partial.write_text(json.dumps(record, indent=2))
-        write_movie(output, denoised, executor.chunks(denoised, "Writing"), dtype)
+        write_movie(output, written, executor.chunks(written, "Writing"), dtype)
     if replaces:
-        # The old page must not vouch for the new movie.
-        page.unlink(missing_ok=True)
-    return Written(denoised, _report(movie, output, record, executor) if report else None)
+        # What described the old movie must not vouch for the new one.
+        for path in (page,) if register else (page, table):
+            path.unlink(missing_ok=True)
+    if not report:
+        return Written(written)
+    # The file is what the user gets, rounding included, and is cheaper to read than a network is to run again.
+    # A registered one no longer lines up with the raw movie.
+    judged = denoised if register else open_movie(output)
+    return Written(written, _report(movie, judged, output, record, executor, method.caution))
 
 
-def _report(raw: Movie, output: Path, record: dict[str, Any], executor: Executor) -> "Verdict":
+def _write_shifts(path: Path, shifts: np.ndarray) -> None:
+    table = np.column_stack([np.arange(len(shifts)), shifts])
+    np.savetxt(path, table, fmt=("%d", "%.3f", "%.3f"), delimiter=",", header="frame,rows,columns", comments="")
+
+
+def _report(
+    raw: Movie, denoised: Movie, output: Path, record: dict[str, Any], executor: Executor, caution: str
+) -> "Verdict":
     """Write the page, and add its verdict and the raw movie's noise to the record."""
     from voltsieve.report.evidence import gather_evidence
     from voltsieve.report.page import write_report
 
-    # The file is what the user gets, rounding included, and is cheaper to read than a network is to run again.
-    evidence = gather_evidence(raw, open_movie(output), executor)
+    evidence = gather_evidence(raw, denoised, executor)
     names = [path.name for path in raw.metadata.sources]
     facts = {
         "Input": ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3),
@@ -75,7 +109,7 @@ def _report(raw: Movie, output: Path, record: dict[str, Any], executor: Executor
         "Options": ", ".join(f"{name} = {value}" for name, value in record["options"].items()) or "none",
         "Run": f"seed {record['seed']}, on {record['device']}, written as {record['output']['dtype']}",
     }
-    verdict = write_report(beside(output, ".html"), evidence, output.name, facts)
+    verdict = write_report(beside(output, ".html"), evidence, output.name, facts, caution)
     noise = evidence.noise and {"gain": evidence.noise.gain, "intercept": evidence.noise.intercept}
     with atomic_path(beside(output, ".json")) as partial:
         partial.write_text(json.dumps(record | {"noise": noise, "verdict": verdict.outcome}, indent=2))
@@ -95,6 +129,8 @@ def _describe(movie: Movie, method: Method, options: Options, executor: Executor
             "files": [{"path": str(path), "bytes": path.stat().st_size} for path in movie.metadata.sources],
             "shape": movie.shape,
             "dtype": str(movie.dtype),
+            "first_frame_row_column": getattr(movie, "origin", (0, 0, 0)),
             "rate": movie.rate,
+            "trial_starts": movie.metadata.trial_starts,
         },
     }

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +62,10 @@ class Method:
     """Where the `Learner` of a method that `voltsieve train` can train lives, as 'module:name'."""
     caution: str = ""
     """What the method does to spikes by design, which a report's verdict must repeat."""
+    factored: bool = False
+    """Whether its result is a `FactorMovie`, which can be stored compressed."""
+    knows_trials: bool = False
+    """Whether it keeps trials apart by itself. Otherwise each is denoised as a movie of its own."""
 
     def parse_options(self, values: Mapping[str, Any]) -> Options:
         """Checked options from values or their text."""
@@ -81,7 +86,21 @@ class Method:
     def run(self, movie: "Movie", options: Options, executor: "Executor") -> "Movie":
         require_frames(self.name, self.min_frames, movie)
         function: Callable[[Movie, Options, Executor], Movie] = resolve_name(self.function)
-        return function(movie, options, executor)
+        if self.knows_trials or not movie.metadata.trial_starts:
+            return function(movie, options, executor)
+        return _by_trial(self, function, movie, options, executor)
+
+
+def _by_trial(
+    method: Method, function: Callable[..., Any], movie: "Movie", options: Options, executor: "Executor"
+) -> "Movie":
+    from voltsieve.factors import join_in_time
+    from voltsieve.io.views import CroppedMovie, JoinedMovie
+
+    trials = [CroppedMovie(movie, slice(*ends)) for ends in pairwise([0, *movie.metadata.trial_starts, len(movie)])]
+    require_frames(f"Each trial, for {method.name},", method.min_frames, min(trials, key=len))
+    parts = [function(trial, options, executor) for trial in trials]
+    return (join_in_time if method.factored else JoinedMovie)(parts, movie.metadata)
 
 
 def require_frames(work: str, minimum: int, movie: "Movie") -> None:

@@ -11,12 +11,19 @@ from voltsieve.io.atomic import atomic_path
 from voltsieve.report import panels
 from voltsieve.report.drawing import number
 from voltsieve.report.evidence import Evidence
-from voltsieve.report.verdict import Verdict, judge
+from voltsieve.report.verdict import Check, Verdict, judge
 
 
-def write_report(path: Path, evidence: Evidence, title: str, facts: Mapping[str, str] | None = None) -> Verdict:
-    """Write the page, whole or not at all, and return its verdict. `title` and `facts` are shown as plain text."""
+def write_report(
+    path: Path, evidence: Evidence, title: str, facts: Mapping[str, str] | None = None, caution: str = ""
+) -> Verdict:
+    """Write the page, whole or not at all, and return its verdict. `title` and `facts` are shown as plain text.
+
+    A `caution`, on what the method does by design, joins the checks.
+    """
     verdict = judge(evidence)
+    if caution:
+        verdict = Verdict([*verdict.checks, Check("Method", "caution", caution)])
     with atomic_path(path) as partial:
         partial.write_text(_render(evidence, verdict, title, facts or {}), encoding="utf-8", errors="replace")
     return verdict

@@ -31,4 +31,5 @@ METHOD = Method(
     function="voltsieve.methods.pmd.run:denoise",
     options=PmdOptions,
     min_frames=16,
+    factored=True,
 )

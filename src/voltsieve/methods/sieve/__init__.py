@@ -7,4 +7,6 @@ METHOD = Method(
     summary="Fast, needs no training, and keeps the spikes that the data supports.",
     function="voltsieve.methods.sieve.run:denoise",
     min_frames=50,
+    factored=True,
+    knows_trials=True,
 )

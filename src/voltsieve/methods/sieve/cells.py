@@ -1,4 +1,4 @@
-"""Giving every cell a footprint of its own.
+"""Recognising cells by their shape.
 
 A faint cell that follows its neighbours, a stimulus or the bleaching shows plainly in their footprints,
 though its own spikes are too faint for the search. Left there, it would get their trace and lose those spikes.
@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import blur, local_maxima, pool
-from voltsieve.methods.sieve.unmix import unmix
 
 # In pixels: a cell lies within the first radius, and its surroundings reach to the second.
 _INSIDE, _AROUND = 11, 15
@@ -46,25 +45,11 @@ def bright_places(mean: torch.Tensor) -> torch.Tensor:
     return contrast > contrast.flatten().sort().values[3 * contrast.numel() // 4]
 
 
-def separate_cells(footprints: torch.Tensor, shared: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-    """Standardised (k, y, x) footprints for traces of unit length, with the cells inside them taken out and added.
+def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
+    """(n, y, x) footprints of the cells that lie inside other footprints, whose traces have unit length.
 
-    Cells are also taken from `shared`, (1, y, x), which is not kept. `sigma` is each pixel's relative noise.
+    `shared` are further images of the cells' common signal, and `mean` is the mean image.
     """
-    if not len(footprints):
-        return footprints
-    # The second pass sees the cells that their neighbours hid from the first.
-    for second in (False, True):
-        hidden = _hidden_cells(footprints * sigma, shared[: not second] * sigma) / sigma
-        if second and not len(hidden):
-            break
-        footprints = torch.cat([footprints, 30 * F.normalize(hidden.flatten(1), dim=1).view_as(hidden)])
-        footprints = torch.tensordot(unmix(footprints * sigma, floor=0.1), footprints, 1)
-    return footprints
-
-
-def _hidden_cells(footprints: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
-    """(n, y, x) footprints of the cells that lie inside other footprints, whose traces have unit length."""
     height, width = footprints.shape[1:]
     cells, footprints = are_cells(footprints), torch.cat([footprints, shared])
     contrast = _contrast(footprints)
@@ -85,6 +70,9 @@ def _hidden_cells(footprints: torch.Tensor, shared: torch.Tensor) -> torch.Tenso
     shapes, apart = _lift(patches, seen)
     large = shapes.square().sum((1, 2)) ** 2 > _LEAST_AREA * shapes.pow(4).sum((1, 2))
 
+    # A bump in the background is a cell only if the mean image has it too.
+    in_mean = F.cosine_similarity(shapes.flatten(1), _lift(mean[rows, columns], seen)[0].flatten(1)) > 0.75
+    apart &= in_mean | (ceiling[owner, 0, 0] < torch.inf)
     main = size[: len(cells)][cells].flatten(1).argmax(1).tolist()
     taken, found = [2 * complex(*divmod(place, size.shape[2])) for place in main], []
     for index in (apart & large & are_solid(shapes)).nonzero()[:, 0].tolist():

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.methods.sieve import search
+from voltsieve.methods.sieve.basis import localise, separate_cells
 from voltsieve.methods.sieve.blobs import CELL_RADII
-from voltsieve.methods.sieve.cells import bright_places, separate_cells
+from voltsieve.methods.sieve.cells import bright_places
 from voltsieve.methods.sieve.level import Components, Level
 from voltsieve.methods.sieve.linalg import orthonormal
 from voltsieve.methods.sieve.spectrum import moving_mean
@@ -34,11 +35,13 @@ def factorise(full: Level, half: Level) -> Components:
     # Cells that are too faint to show in any other footprint show in that of the stimulus or rhythm that all follow.
     common = F.normalize(moving_mean(traces[found.cells].sum(0, keepdim=True), 15), dim=1)
     shared = full.denoise_images(torch.tensordot(common, full.frames, 1))
-    return full.components(separate_cells(full.footprints(traces), shared, full.sigma))
+    return full.components(
+        separate_cells(full.footprints(traces), shared, full.sigma, full.tile.clean_mean), proven=True
+    )
 
 
 def _refit(level: Level, courses: torch.Tensor) -> Components:
-    found = level.components(level.footprints(courses))
+    found = level.components(localise(level.footprints(courses), level.sigma, level.side))
     return found.with_traces(denoise_roughly(found.noisy))
 
 

@@ -8,6 +8,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from voltsieve.engine.precision import has_bfloat16
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -18,8 +20,7 @@ def compress(values: torch.Tensor) -> torch.Tensor:
 
 def fast_precision(device: torch.device) -> torch.autocast:
     """bfloat16 for the hidden layers, on processors that multiply in it. Inputs and outputs stay float32."""
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cpu", torch.bfloat16, enabled=native)
+    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and has_bfloat16(device))
 
 
 @cache

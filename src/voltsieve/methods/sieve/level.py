@@ -9,16 +9,18 @@ import torch.nn.functional as F
 from voltsieve.analysis.filters import pool
 from voltsieve.methods.sieve.cells import are_cells, are_solid
 from voltsieve.methods.sieve.images import ImageDenoiser
-from voltsieve.methods.sieve.linalg import duals, orthonormal
-from voltsieve.methods.sieve.significance import activity
+from voltsieve.methods.sieve.linalg import duals, eigen, orthonormal
+from voltsieve.methods.sieve.significance import activity, noise_edge
 from voltsieve.methods.sieve.tile import Tile, chunks, empty
-from voltsieve.methods.sieve.unmix import unmix
+from voltsieve.methods.sieve.basis import unmixing_for_denoising
 
 # In units of the noise: the power below which a denoised footprint is empty, and the evidence that a trace needs.
 _LEAST_POWER, _LEAST_ACTIVITY = 10.0, 3.0
 # The most that telling a footprint from the others may multiply the noise of its trace.
 _MOST_CONFUSION = 8.0
+# Footprints whose cosine is larger than this are near copies.
 _MOST_LIKENESS = 0.65
+_MOST_REGAINED = 4
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,26 @@ class Level:
         if not len(courses):
             return self.frames[:0]
         images = (courses @ self.frames.flatten(1)).view(-1, *self.frames.shape[1:])
-        images = torch.tensordot(unmix(self.whiten.decorrelate(images * self.sigma)), images, 1)
-        footprints = self.denoise_images(images)
+        unmixing = unmixing_for_denoising(self.whiten.decorrelate(images * self.sigma))
+        footprints = self.denoise_images(torch.tensordot(unmixing, images, 1))
+        # What many footprints share is too faint in each to be kept, and adds up in what was removed from them all.
+        removed = images - torch.tensordot(torch.linalg.inv(unmixing.cpu()).to(images), footprints, 1)
+        white = self.whiten(removed).flatten(1)
+        common = eigen(white @ white.T, above=noise_edge(*white.shape, 0))[:, :_MOST_REGAINED]
+        if common.numel():
+            regained = self.denoise_images(torch.tensordot(common.T, removed, 1))
+            footprints += torch.tensordot(unmixing @ common, regained, 1)
         return footprints[self.whiten(footprints).square().sum((1, 2)) > _LEAST_POWER]
 
-    def components(self, footprints: torch.Tensor) -> Components:
-        """The footprints that hold more than noise, with their traces, not yet denoised."""
+    def components(self, footprints: torch.Tensor, proven: bool = False) -> Components:
+        """The footprints that hold more than noise, with their traces, not yet denoised.
+
+        Unless they are `proven` to be more than a fit to the noise, the intricate ones need more evidence.
+        """
         footprints, filters = self._filters(self._without_copies(footprints))
         noisy = filters @ self.frames.flatten(1).T
         while len(noisy):
-            score = activity((noisy / self.tile.loudness).T, _freedom(footprints * self.sigma))
+            score = activity((noisy / self.tile.loudness).T, 0.0 if proven else _freedom(footprints * self.sigma))
             weak = score < _LEAST_ACTIVITY
             if not weak.any():
                 break

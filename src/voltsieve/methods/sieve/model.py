@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
 
 from voltsieve.analysis.filters import pool
 from voltsieve.methods.sieve.alignment import Aligner, Subpixel, can_follow, largest_shift, remove_subpixel_motion
-from voltsieve.methods.sieve.events import EventFinder, restore
+from voltsieve.methods.sieve.events import EventFinder
 from voltsieve.methods.sieve.fit import factorise
 from voltsieve.methods.sieve.layout import Box
 from voltsieve.methods.sieve.level import Level
@@ -47,14 +48,15 @@ class BoxModel:
 
         full = Level(self.tile, self.tile.frames)
         self._half = full.halved()
-        self.whiten = self._half.whiten
+        self.whiten, self.whiten_pooled = full.whiten, self._half.whiten
         found = factorise(full, self._half)
         self.denoiser = TraceDenoiser(found.noisy, found.bodies, self.tile.loudness, cuts)
         self.found = found.with_traces(self.denoiser.traces)
         self.delayed, delays = fit_propagation(self.found, self._half)
         self.images = torch.cat([self.found.footprints, delays, *([self.subpixel.images] if self.subpixel else [])])
         self.courses = torch.cat([self.found.traces, changes(self.found.traces, cuts)[self.delayed], motion])
-        self._unexplained = len(self.courses) - len(motion)
+        # The motion is already out of the tile's frames.
+        self._activity = self.images[: len(self.courses) - len(motion)]
 
     def _align(self, aligner: Aligner, movie: Movie, most_voxels: float) -> torch.Tensor:
         aligner.follow(self.tile)
@@ -67,25 +69,30 @@ class BoxModel:
         self.subpixel, courses = remove_subpixel_motion(self.tile, self.aligner.origins)
         return courses
 
-    def event_residual(self) -> torch.Tensor:
-        """What the model leaves of the frames, pooled by two and whitened."""
-        # A lone event that another footprint catches in part must still show at its full height.
-        courses, noisy = self.courses[: self._unexplained].clone(), self.found.noisy
-        if len(noisy):
-            linear = wiener(noisy)
-            rare = ((self.found.traces - linear).abs() > 3).sum(1) <= _RARE_PEAKS
-            courses[: len(noisy)][rare] = linear[rare]
-        return self._half.residual(pool(self.images[: self._unexplained], 2), courses)
+    def event_finder(self) -> EventFinder:
+        return EventFinder(self._half.residual(pool(self._activity, 2), self.courses[: len(self._activity)]))
 
     def events(self) -> Iterator[tuple[int, torch.Tensor]]:
         """The frames that lack something plain, in order, each with the standardised (y, x) image to add to it."""
-        images, courses = self.images[: self._unexplained], self.courses[: self._unexplained]
-        rest = self.event_residual()
+        courses, noisy = self.courses[: len(self._activity)], self.found.noisy
+        # A lone event that another footprint catches in part must still show at its full height.
+        plainer = courses.clone()
+        if len(noisy):
+            linear = wiener(noisy)
+            rare = ((self.found.traces - linear).abs() > 3).sum(1) <= _RARE_PEAKS
+            plainer[: len(noisy)][rare] = linear[rare]
+
+        def missed(courses: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+            return self.tile.frames[frames] - torch.tensordot(courses[:, frames].T, self._activity, 1)
+
+        def in_full(start: int, frames: torch.Tensor) -> torch.Tensor:
+            return self.whiten(missed(plainer, start + frames) / self.tile.loudness[start + frames, None, None])
+
+        rest = self._half.residual(pool(self._activity, 2), plainer)
         find_events = EventFinder(rest)
         for start in range(0, len(rest), _FRAMES_PER_STEP):
-            for at, plain, matches in find_events(rest[start : start + _FRAMES_PER_STEP]):
-                missed = self.tile.frames[start + at] - torch.tensordot(courses[:, start + at], images, 1)
-                yield start + at, restore(missed, plain, matches)
+            for at, events in find_events(rest[start : start + _FRAMES_PER_STEP], partial(in_full, start)).items():
+                yield start + at, events.restore(missed(courses, torch.tensor([start + at]))[0])
 
     def forget_frames(self) -> None:
         """Free the frames, which are nearly all of the memory."""

@@ -37,10 +37,18 @@ def wiener_gain(power: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
     return gain
 
 
-def wiener(traces: torch.Tensor, caution: float = 1.0) -> torch.Tensor:
+def oscillations(power: torch.Tensor) -> torch.Tensor:
+    """True at and beside the frequencies that stand far above their band."""
+    bands = _bands(power.shape[1], power.device)
+    level = (power @ bands / bands.sum(0)).clamp(min=1) @ bands.T
+    lines = torch.stack([moving_mean(power, width) > chance * level for width, chance in _LINE_TESTS]).any(0)
+    return moving_mean(lines.float(), 13) > 0
+
+
+def wiener(traces: torch.Tensor) -> torch.Tensor:
     """The best linear estimate of each trace's signal. It shifts no phase."""
     spectrum = transform(traces)
-    return invert(spectrum * wiener_gain(power_of(spectrum), caution))
+    return invert(spectrum * wiener_gain(power_of(spectrum)))
 
 
 def moving_mean(traces: torch.Tensor, width: int) -> torch.Tensor:

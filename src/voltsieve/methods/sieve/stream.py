@@ -11,7 +11,6 @@ from voltsieve.engine.executor import Executor, single_threaded_torch
 from voltsieve.engine.memory import DEFAULT_MEMORY
 from voltsieve.errors import VoltsieveError
 from voltsieve.io import open_movie
-from voltsieve.methods.sieve.events import EventFinder, restore
 from voltsieve.methods.sieve.images import ImageDenoiser
 from voltsieve.methods.sieve.layout import SHORTEST_WINDOW, Box, cut
 from voltsieve.methods.sieve.model import BoxModel, working_memory
@@ -102,7 +101,7 @@ class _Follower:
     """One tile of a stream: its model, its latest traces, and the frames that it holds."""
 
     def __init__(self, model: BoxModel) -> None:
-        self.model, self._find_events = model, EventFinder(model.event_residual())
+        self.model, self._find_events = model, model.event_finder()
         model.forget_frames()
         tile, found, subpixel = model.tile, model.found, model.subpixel
         self._place = (slice(None), *(slice(span.start, span.stop) for span in model.box.spans[1:]))
@@ -181,5 +180,6 @@ class _Follower:
             estimate += enlarged
             missed -= enlarged
             pooled -= drift
-        for at, plain, matches in self._find_events(self.model.whiten(pooled)):
-            estimate[at] += restore(missed[at], plain, matches)
+        found = self._find_events(self.model.whiten_pooled(pooled), lambda frames: self.model.whiten(missed[frames]))
+        for at, events in found.items():
+            estimate[at] += events.restore(missed[at])

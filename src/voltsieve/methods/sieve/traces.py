@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.methods.sieve.layers import pretrained
-from voltsieve.methods.sieve.spectrum import invert, power_of, transform, wiener, wiener_gain
+from voltsieve.methods.sieve.significance import Activity
+from voltsieve.methods.sieve.spectrum import invert, moving_mean, oscillations, power_of, transform, wiener, wiener_gain
 from voltsieve.methods.sieve.trace_network import REACH, TraceNetwork
 
 _SAMPLES_PER_BATCH = 16_000
@@ -14,6 +15,8 @@ _SAMPLES_PER_BATCH = 16_000
 _CELL_SETTINGS, _OTHER_SETTINGS = (3.0, 1.0), (1.5, 0.0)
 # Whatever the network makes of an unfamiliar trace, it may remove no more than noise could be.
 _MOST_REMOVED = 4.5
+# The height up to which spikes could hide in a trace that shows no sign of them.
+_FAINT = 1.2
 
 
 def denoise_roughly(traces: torch.Tensor) -> torch.Tensor:
@@ -35,25 +38,28 @@ class TraceDenoiser:
     def __init__(self, noisy: torch.Tensor, cells: torch.Tensor, loudness: torch.Tensor, cuts: list[int]) -> None:
         self.noisy, self._network = noisy, pretrained(TraceNetwork, "traces", noisy.device)
         self._settings, self.sign = _choose_settings(noisy, cells)
+        self.silent = _are_silent(noisy / loudness)
         self.traces, self.context = torch.empty_like(noisy), self._network.empty_context(len(noisy))
         step = max(1, _SAMPLES_PER_BATCH // noisy.shape[1])
         for rows in (slice(at, at + step) for at in range(0, len(noisy), step)):
             batch = noisy[rows] * self.sign
-            self.traces[rows], self.context[rows] = self._denoise(batch, loudness, self._settings[rows], None)
+            self.traces[rows], self.context[rows] = self._denoise(rows, batch, loudness, None)
             for span in (slice(*ends) for ends in pairwise([0, *cuts, noisy.shape[1]]) if cuts):
-                self.traces[rows, span] = self._denoise(batch[:, span], loudness[span], None, self.context[rows])[0]
+                self.traces[rows, span] = self._denoise(rows, batch[:, span], loudness[span], self.context[rows])[0]
         self.traces *= self.sign
 
     def _denoise(
-        self, noisy: torch.Tensor, loudness: torch.Tensor, settings: torch.Tensor | None, context: torch.Tensor | None
+        self, rows: slice, noisy: torch.Tensor, loudness: torch.Tensor, context: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         level = loudness.square().mean().sqrt()
         linear = wiener(noisy / level) * level
         steady = linear + (noisy - linear) / loudness
-        estimate, context = self._network(steady, linear, settings, context)
+        estimate, context = self._network(steady, linear, self._settings[rows] if context is None else None, context)
         # The network knows only what it was trained on. What it removed must look like noise, or goes back.
-        removed = steady - estimate
-        removed = removed - wiener(removed, caution=4.0)
+        removed = steady - _calm(estimate, steady, linear, self.silent[rows])
+        spectrum = transform(removed)
+        kept = torch.where(oscillations(power_of(transform(steady))), 1, wiener_gain(power_of(spectrum), caution=4.0))
+        removed = invert(spectrum * (1 - kept))
         return noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED) * loudness, context
 
 
@@ -64,6 +70,7 @@ class LiveTraceDenoiser:
         noisy = torch.cat([denoiser.noisy for denoiser in learnt])
         self._network = pretrained(TraceNetwork, "traces", noisy.device)
         self._context = torch.cat([denoiser.context for denoiser in learnt])
+        self._silent = torch.cat([denoiser.silent for denoiser in learnt])
         self._signs = torch.cat([torch.full_like(denoiser.noisy[:, :1], denoiser.sign) for denoiser in learnt])
         if len(noisy):
             self._gain = F.adaptive_avg_pool1d(wiener_gain(power_of(transform(noisy))).cpu(), length + 1).to(noisy)
@@ -77,8 +84,23 @@ class LiveTraceDenoiser:
         noisy = noisy * self._signs
         linear = invert(transform(noisy) * self._gain)
         noisy, linear = (traces[:, -newest - REACH :] for traces in (noisy, linear))
-        removed = noisy - self._network(noisy, linear, None, self._context)[0]
+        removed = noisy - _calm(self._network(noisy, linear, None, self._context)[0], noisy, linear, self._silent)
         return (noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED)) * self._signs
+
+
+def _are_silent(traces: torch.Tensor) -> torch.Tensor:
+    """(n, 1): the traces whose highest peaks are no more than noise has."""
+    # Frames two away stand in for the baseline, since a spike may fill its neighbours.
+    baseline = (moving_mean(traces, 11) * 11 - moving_mean(traces, 3) * 3) / 8 if len(traces) else traces
+    gathered = Activity(traces.shape[1])
+    gathered.add_spikes((traces - baseline).T / (9 / 8) ** 0.5)
+    return gathered.score()[:, None] < 1
+
+
+def _calm(estimate: torch.Tensor, noisy: torch.Tensor, linear: torch.Tensor, silent: torch.Tensor) -> torch.Tensor:
+    """Keep the network from making spikes of a silent cell's noise. What noise cannot reach still passes."""
+    ceiling = torch.where(silent, _FAINT + 3 * ((noisy - linear).abs() - _MOST_REMOVED).clamp(min=0), torch.inf)
+    return linear + torch.clamp(estimate - linear, -ceiling, ceiling)
 
 
 def _choose_settings(traces: torch.Tensor, cells: torch.Tensor) -> tuple[torch.Tensor, float]:

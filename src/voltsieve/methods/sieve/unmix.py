@@ -1,54 +1,55 @@
-"""Recombining images so that each holds one cell, or one smooth background."""
+"""Recombining signals so that each is as sparse as possible."""
 
 import torch
 
-from voltsieve.analysis.filters import blur, pool
-
-_MOST_FEATURES = 1500
 _TAILS = 2.0
 _MOST_STEPS = 25
 
 
-def unmix(images: torch.Tensor, floor: float = 0.0) -> torch.Tensor:
-    """The (n, n) matrix whose product with (n, y, x) images is as sparse as possible. Its rows have unit length.
+def unmix(features: torch.Tensor, stiffness: float) -> torch.Tensor:
+    """The (n, n) matrix, with rows of unit length, whose product with (n, m) features is sparsest.
 
-    This is independent component analysis of the images' detail, with a Student's t prior. Denoised
-    images are empty in places, which leaves nothing to measure sparseness against: give them a `floor` of noise.
+    This is independent component analysis with a Student's t prior. The features need some noise, as the
+    measure of what is small. `stiffness` favours orthogonal rows: undoing oblique ones magnifies every error.
     """
-    features = _features(images)
-    if floor:
-        features += floor * torch.randn(features.shape, generator=torch.Generator().manual_seed(0)).to(features)
     count, size = features.shape
-    identity = torch.eye(count, device=images.device)
+    identity = torch.eye(count, device=features.device)
+
+    def evaluate(matrix: torch.Tensor) -> tuple[float, torch.Tensor, torch.Tensor]:
+        sources = matrix @ features
+        spread = _TAILS + sources * sources
+        volume = float(torch.linalg.slogdet(matrix.cpu())[1])
+        slant = float(matrix.norm(dim=1).log().sum()) - volume
+        return float(spread.log().sum()) * (_TAILS + 1) / 2 / size - volume + stiffness * slant, sources, spread
+
     matrix = identity / features.abs().median(1, keepdim=True).values.clamp(min=1e-6) / 1.5
-    sources = matrix @ features
-    spread = _TAILS + sources * sources
-    cost, pace = float(spread.log().sum()) * (_TAILS + 1) / 2 / size, 1.0
-    for _ in range(_MOST_STEPS):
-        weights = (_TAILS + 1) / size / spread
-        slope = (weights * sources) @ sources.T - identity
-        curvature = 0.8 * weights @ (spread - _TAILS).T
+    (cost, sources, spread), pace = evaluate(matrix), 1.0
+    for _ in range(_MOST_STEPS if count > 1 else 0):
+        weights, overlap = (_TAILS + 1) / size / spread, matrix @ matrix.T
+        lengths = overlap.diagonal()[:, None]
+        slope = ((weights * sources) @ sources.T + stiffness * overlap / lengths) / (1 + stiffness) - identity
+        curvature = (0.8 * weights @ (spread - _TAILS).T + stiffness * lengths.T / lengths) / (1 + stiffness)
         # Newton's step for each pair of sources on its own.
-        move = (slope.T - curvature.T * slope) / (curvature * curvature.T - 1).clamp(min=0.1)
-        move.diagonal().copy_(-slope.diagonal() / 1.2)
-        change = identity + pace * move.clamp(-0.5, 0.5)
-        trial = change @ sources
-        trial_spread = _TAILS + trial * trial
-        trial_cost = float(trial_spread.log().sum()) * (_TAILS + 1) / 2 / size
-        gain = cost - trial_cost + float(torch.linalg.slogdet(change.cpu())[1])
-        if gain > 0:
-            matrix, sources, spread, cost, pace = change @ matrix, trial, trial_spread, trial_cost, min(2, pace * 1.3)
-            if gain * size < 1:
+        move = (slope.T - curvature.T * slope) / (curvature * curvature.T - 1).clamp(min=0.1 / (1 + stiffness))
+        move.diagonal().copy_(-slope.diagonal() * (1 + stiffness) / 1.2)
+        trial = matrix + pace * move.clamp(-0.5, 0.5) @ matrix
+        before, outcome = cost, evaluate(trial)
+        if outcome[0] < cost:
+            matrix, (cost, sources, spread), pace = trial, outcome, min(8, pace * 1.5)
+            if (before - cost) * size < 1:
                 break
         else:
             pace /= 2.5
     return matrix / matrix.norm(dim=1, keepdim=True)
 
 
-def _features(images: torch.Tensor) -> torch.Tensor:
-    side = 1
-    while images[0].numel() > _MOST_FEATURES * side**2:
-        side *= 2
-    images = pool(images, side)
-    smooth = blur(images, 2.0, flat=True)
-    return torch.cat([(images - smooth).flatten(1), pool(smooth, 3).flatten(1)], 1)
+def rotate(features: torch.Tensor) -> torch.Tensor:
+    """The orthogonal (n, n) matrix whose product with (n, m) features has the most peaked rows (quartimax)."""
+    matrix = torch.linalg.eigh((features @ features.T).cpu().double())[1].T.to(features)
+    for _ in range(_MOST_STEPS):
+        sources = matrix @ features
+        left, _, right = torch.linalg.svd((sources.square().mul_(sources) @ features.T).cpu().double())
+        matrix, before = (left @ right).to(features), matrix
+        if (matrix * before).sum(1).min() > 0.999:
+            break
+    return matrix
