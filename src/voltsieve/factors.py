@@ -22,7 +22,7 @@ class Patch:
     - `origins` (t, 2) integers: the images are then larger than the box, and each frame shows the part of
       their sum that starts at that row and column, as when the sample moves.
     - `spot_places` (n,) ascending flat indices into the box, and `spot_values` (n,), which are added there.
-    - `frame_weights` (t,) and `pixel_weights` (y, x), which multiply all of the above.
+    - `weights` (y, x), which multiply all of the above.
     - `tolerance`, the rms error that storing the patch may add, in the movie's units.
     """
 
@@ -85,8 +85,6 @@ def _render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, co
         frames[t[shown] - time.start, y[shown] - rows.start, x[shown] - columns.start] += arrays["spot_values"][spots][
             shown
         ]
-    if "frame_weights" in arrays and (arrays["frame_weights"][time] != 1).any():
-        frames *= arrays["frame_weights"][time, None, None]
-    if "pixel_weights" in arrays:
-        frames *= arrays["pixel_weights"][rows, columns]
+    if "weights" in arrays:
+        frames *= arrays["weights"][rows, columns]
     return frames

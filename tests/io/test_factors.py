@@ -24,14 +24,13 @@ def example():
         "origins": np.array([[0, 0], [1, 2], [2, 1], [1, 2]]),
         "spot_places": np.array([1, 13], np.int32),
         "spot_values": np.float32([100, np.nan]),
-        "frame_weights": np.float32([0.5, 1, 1, 0.25]),
-        "pixel_weights": np.float32([[1, 2, 3], [4, 5, 6]]),
+        "weights": np.float32([[1, 2, 3], [4, 5, 6]]),
     }
     expected = np.einsum("tk,kyx->tyx", plain["courses"], plain["images"])
     for t, y, x in np.ndindex(4, 2, 3):
         top, left = moving["origins"][t]
         value = (t + 1) * moving["images"][0, top + y, left + x] + {1: 100, 13: np.nan}.get(6 * t + 3 * y + x, 0)
-        expected[2 + t, 1 + y, 2 + x] += value * moving["frame_weights"][t] * moving["pixel_weights"][y, x]
+        expected[2 + t, 1 + y, 2 + x] += value * moving["weights"][y, x]
     patches = [
         Patch((range(6), range(4), range(5)), lambda: plain),
         Patch((range(2, 6), range(1, 3), range(2, 5)), lambda: moving),

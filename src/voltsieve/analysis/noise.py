@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from voltsieve.movie import Movie
 
 MOST_PAIRS = 512
-MOST_SAMPLES = 10_000_000
+MOST_SAMPLES = 7_000_000
 LONGEST_LAG = 8
 # Below this, correlation between neighbours costs nothing and cannot be told from faint signal.
 LEAST_CORRELATION = 0.03

@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 # Small enough to stay in the processor's cache between the steps that handle a chunk.
 CHUNK_BYTES = 8 << 20
 # Fewer frames than this at a time would not repay reading the factors or the file's directory.
-CHUNK_FRAMES = 32
+CHUNK_FRAMES = 120
 # The share of the budget for results that are kept; the rest is for work in progress.
 KEPT_SHARE = 0.15
 

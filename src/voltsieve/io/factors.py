@@ -28,8 +28,7 @@ _KINDS = {
     "origins": "i",
     "spot_places": "i",
     "spot_values": "f",
-    "frame_weights": "f",
-    "pixel_weights": "f",
+    "weights": "f",
 }
 
 
@@ -66,8 +65,6 @@ def _rounded(arrays: Arrays) -> Arrays:
                 step = np.expand_dims(np.exp2(np.floor(np.log2(allowance / strength))), axes)
                 rounded = np.rint(stored[name] / step) * step + 0.0
                 stored[name] = np.where(np.isfinite(rounded), rounded, stored[name]).astype(np.float32)
-        # A constant course multiplies the mean image, and must stay exact.
-        stored["courses"] = np.where((courses == courses[0]).all(0), courses, stored["courses"])
     return stored
 
 
@@ -154,8 +151,7 @@ def _check(arrays: Arrays, frames: int, height: int, width: int) -> None:
         "origins": (frames, 2),
         "spot_places": arrays.get("spot_values", places[:0]).shape[:1],
         "spot_values": places.shape[:1],
-        "frame_weights": (frames,),
-        "pixel_weights": (height, width),
+        "weights": (height, width),
     }
     fits = all((array.shape, array.dtype.kind) == (shapes[name], _KINDS[name]) for name, array in arrays.items())
     inside = origins is None or ((origins >= 0) & (origins + np.array([height, width]) <= canvas)).all()

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 
 from voltsieve.analysis import motion
 from voltsieve.analysis.filters import blur, pool
+from voltsieve.methods.sieve.buffers import reused
 from voltsieve.methods.sieve.images import ImageDenoiser
 from voltsieve.methods.sieve.linalg import duals, orthonormal
 from voltsieve.methods.sieve.spectrum import wiener
@@ -54,7 +55,7 @@ class Aligner:
 
     def follow(self, tile: Tile) -> None:
         """Set the (t, 2) `origins` of the tile's frames, and the `margins` by which the canvas is larger than they."""
-        pooled = tile.frames.new_empty(len(tile.frames), *(size // 2 for size in self._mean.shape))
+        pooled = reused("work", (len(tile.frames), *(size // 2 for size in self._mean.shape)), tile.frames.device)
         for span in chunks(tile.frames):
             pooled[span] = self._pooled(tile.frames[span])
         self._tracker = motion.Tracker(pooled, self._limit)

@@ -30,7 +30,7 @@ class Blobs:
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
         """The response of each to (t, y, x) frames. White noise keeps its variance."""
-        return self._rows @ (frames @ self._columns.T) if self._radius else frames.clone()
+        return self._rows @ (frames @ self._columns.T) if self._radius else frames
 
     def overlap(self, other: "Blobs") -> torch.Tensor:
         """(y, x): the product of the two kinds of blob at each place."""

@@ -31,7 +31,9 @@ def factorise(full: Level, half: Level) -> Components:
     found = _refit(half, found.traces)
     for level in (half, full) if full.frames[0].numel() <= _SMALL_FRAME else (half,):
         found = _grow(level, found, _pixel_sized, rounds=3)
-    traces = TraceDenoiser(found.noisy, found.bodies, full.tile.loudness, full.tile.cuts).traces
+    # The footprints of cell bodies gain from the best traces; the others' are good enough as they are.
+    traces, bodies = found.traces.clone(), found.bodies
+    traces[bodies] = TraceDenoiser(found.noisy[bodies], bodies[bodies], full.tile.loudness, full.tile.cuts).traces
     # Cells that are too faint to show in any other footprint show in that of the stimulus or rhythm that all follow.
     common = F.normalize(moving_mean(traces[found.cells].sum(0, keepdim=True), 15), dim=1)
     shared = full.denoise_images(torch.tensordot(common, full.frames, 1))

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import pool
+from voltsieve.methods.sieve.buffers import reused
 from voltsieve.methods.sieve.cells import are_cells, are_solid
 from voltsieve.methods.sieve.images import ImageDenoiser
-from voltsieve.methods.sieve.linalg import duals, eigen, orthonormal
+from voltsieve.methods.sieve.linalg import duals, eigen, orthonormal, project
 from voltsieve.methods.sieve.significance import activity, noise_edge
-from voltsieve.methods.sieve.tile import Tile, chunks, empty
+from voltsieve.methods.sieve.tile import Tile, chunks
 from voltsieve.methods.sieve.basis import unmixing_for_denoising
 
 # In units of the noise: the power below which a denoised footprint is empty, and the evidence that a trace needs.
@@ -55,7 +56,9 @@ class Level:
         self.whiten, self.sigma = self.denoise_images.whiten, self.denoise_images.sigma
 
     def halved(self) -> "Level":
-        frames = empty((len(self.frames), *pool(self.frames[0], 2).shape), self.frames.device)
+        frames = reused(
+            f"pooled by {2 * self.side}", (len(self.frames), *pool(self.frames[0], 2).shape), self.frames.device
+        )
         for span in chunks(self.frames):
             frames[span] = pool(self.frames[span], 2)
         return Level(self.tile, frames, 2 * self.side)
@@ -83,7 +86,7 @@ class Level:
         Unless they are `proven` to be more than a fit to the noise, the intricate ones need more evidence.
         """
         footprints, filters = self._filters(self._without_copies(footprints))
-        noisy = filters @ self.frames.flatten(1).T
+        noisy = project(filters, self.frames)
         while len(noisy):
             score = activity((noisy / self.tile.loudness).T, 0.0 if proven else _freedom(footprints * self.sigma))
             weak = score < _LEAST_ACTIVITY
@@ -98,17 +101,21 @@ class Level:
         return Components(footprints, filters, cells, cells & are_solid(footprints), noisy, noisy)
 
     def residual(self, images: torch.Tensor, courses: torch.Tensor) -> torch.Tensor:
-        """What (k, y, x) images times (k, t) courses leave of the frames, with white noise of unit variance."""
-        rest, level = empty(self.frames.shape, self.frames.device), torch.zeros_like(self.frames[0])
-        for span in chunks(rest):
-            part = torch.addmm(self.frames[span].flatten(1), courses[:, span].T, images.flatten(1), alpha=-1)
-            part = self.whiten(part.div_(self.tile.loudness[span, None]).view(-1, *rest.shape[1:]))
-            level += (part[1::2] - part[:-1:2]).square_().sum(0)
-            rest[span] = part
+        """What (k, y, x) images times (k, t) courses leave of the frames, with white noise of unit variance.
+
+        It is valid until the next residual is asked for.
+        """
+        rest = reused("work", self.frames.shape, self.frames.device)
+        torch.addmm(self.frames.flatten(1), courses.T, images.flatten(1), alpha=-1, out=rest.flatten(1))
+        if not (self.whiten.is_identity and (self.tile.loudness == 1).all()):
+            for span in chunks(rest):
+                rest[span] = self.whiten(rest[span] / self.tile.loudness[span, None, None])
         # The noise model fits less well at some places, such as the start of each line.
-        level /= len(rest)
-        misfit = level > 1 + 5 / len(rest) ** 0.5
-        return rest.mul_(torch.where(misfit, level.clamp(max=2).rsqrt(), 1)) if misfit.any() else rest
+        if not self.whiten.is_identity:
+            pairs = rest[: len(rest) // 2 * 2].unflatten(0, (-1, 2))
+            level = torch.stack([part.diff(dim=1).square_().sum((0, 1)) for part in pairs.split(64)]).sum(0) / len(rest)
+            rest *= torch.where(level > 1 + 5 / len(rest) ** 0.5, level.clamp(max=2).rsqrt(), 1)
+        return rest
 
     def _without_copies(self, footprints: torch.Tensor) -> torch.Tensor:
         """Reduce each footprint that is much like a stronger one to its difference from that one.

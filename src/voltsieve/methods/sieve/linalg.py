@@ -1,8 +1,18 @@
-"""Small matrix problems. They are solved on the processor, in double precision, which not every GPU has."""
+"""Matrix problems. The small ones are solved on the processor, in double precision, which not every GPU has."""
 
 import math
 
 import torch
+
+
+def project(filters: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+    """(k, t): the product of (k, pixels) filters with each of (t, y, x) frames."""
+    if not len(filters) or frames.device.type != "cpu":
+        return filters @ frames.flatten(1).T
+    # Torch's convolutions use the widest instructions on every maker's processor, and its matrix products do
+    # not. The dilation changes nothing but the choice of library.
+    pixels = frames.view(1, len(frames), 1, -1).permute(0, 3, 1, 2)
+    return torch.nn.functional.conv2d(pixels, filters[:, :, None, None], dilation=2)[0, :, :, 0].contiguous()
 
 
 def eigen(symmetric: torch.Tensor, above: float) -> torch.Tensor:

@@ -9,13 +9,14 @@ import torch
 
 from voltsieve.analysis.filters import pool
 from voltsieve.methods.sieve.alignment import Aligner, Subpixel, can_follow, largest_shift, remove_subpixel_motion
+from voltsieve.methods.sieve.buffers import reused
 from voltsieve.methods.sieve.events import EventFinder
 from voltsieve.methods.sieve.fit import factorise
 from voltsieve.methods.sieve.layout import Box
 from voltsieve.methods.sieve.level import Level
 from voltsieve.methods.sieve.propagation import changes, fit_propagation
 from voltsieve.methods.sieve.spectrum import wiener
-from voltsieve.methods.sieve.tile import empty, standardise
+from voltsieve.methods.sieve.tile import standardise
 from voltsieve.methods.sieve.traces import TraceDenoiser
 from voltsieve.movie import Movie
 
@@ -113,7 +114,7 @@ def _canvas_shape(box: Box, aligner: Aligner | None) -> tuple[int, ...]:
 
 
 def _read(movie: Movie, box: Box, aligner: Aligner | None) -> torch.Tensor:
-    frames = empty(_canvas_shape(box, aligner), torch.device("cpu"))
+    frames = reused("frames", _canvas_shape(box, aligner), torch.device("cpu"))
     for span, raw in box.read(movie, _FRAMES_PER_STEP):
         if aligner:
             aligner.place(raw, aligner.origins[span], frames.numpy()[span])

@@ -46,21 +46,22 @@ def _denoise_box(movie: Movie, executor: Executor, box: Box) -> list[Patch]:
 
 def _low_rank(model: BoxModel) -> Iterator[Term]:
     box, tile, fixed = model.box, model.tile, model.fixed.cpu().numpy()
-    ones = np.ones((box.shape[0], 1), np.float32)
-    yield (
-        box.spans,
-        {
-            "courses": np.hstack([ones, model.courses.T.cpu().numpy()]),
-            "images": torch.cat([tile.clean_mean[None], model.images * tile.sigma]).cpu().numpy(),
-            "tolerance": np.array(_TOLERANCE * float(tile.sigma.square().mean().sqrt())),
-            "frame_weights": box.weights[0],
-            "pixel_weights": box.pixel_weights * ~fixed,
-            **({"origins": model.aligner.origins.numpy()} if model.aligner else {}),
-        },
+    images, weights = (
+        torch.cat([tile.clean_mean[None], model.images * tile.sigma]).cpu().numpy(),
+        box.weights[0][:, None],
     )
+    arrays = {
+        "courses": np.hstack([weights, model.courses.T.cpu().numpy() * weights]),
+        "tolerance": np.array(_TOLERANCE * float(tile.sigma.square().mean().sqrt())),
+    }
+    if model.aligner:
+        arrays |= {"images": images, "origins": model.aligner.origins.numpy(), "weights": box.pixel_weights * ~fixed}
+    else:
+        arrays |= {"images": images * (box.pixel_weights * ~fixed)}
+    yield box.spans, arrays
     if fixed.any():
         still = np.where(fixed, model.camera_mean.cpu().numpy(), 0) * box.pixel_weights
-        yield box.spans, {"courses": box.weights[0][:, None], "images": still[None]}
+        yield box.spans, {"courses": weights, "images": still[None]}
 
 
 def _events(model: BoxModel) -> Iterator[Term]:

@@ -50,8 +50,8 @@ def find_local(
         blobs, gathered = Blobs(skew, radius), Activity(len(frames))
         for chunk in frames.split(LONGEST_BIN * max(1, 2000 // skew.numel())):
             responses = blobs(chunk)
-            gathered.add_power(responses)
-            # The noise of single pixels is too far from Gaussian to tell rare events by.
+            gathered.add_power(responses, unbinned=radius > 0)
+            # A single pixel's noise is known too roughly, and is too far from Gaussian, to judge single frames by.
             if radius:
                 gathered.add_spikes(unskew(responses, blobs.skew))
         margins = gathered.score() - torch.where(likely, _LIKELY_THRESHOLD, _THRESHOLD)

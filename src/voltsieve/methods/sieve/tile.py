@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from voltsieve.analysis.filters import blur, pool
 from voltsieve.analysis.noise import NoiseModel, estimate_noise, pair_starts
+from voltsieve.methods.sieve.buffers import reused
 from voltsieve.methods.sieve.images import ImageDenoiser
 from voltsieve.methods.sieve.whitening import line_variances
 
@@ -46,17 +47,11 @@ def chunks(frames: torch.Tensor) -> list[slice]:
     return [slice(at, at + step) for at in range(0, len(frames), step)]
 
 
-def empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    """A large float32 tensor. numpy asks the system for huge pages, which makes their first touch far cheaper."""
-    return torch.from_numpy(np.empty(shape, np.float32)) if device.type == "cpu" else torch.empty(shape, device=device)
-
-
 def standardise(frames: torch.Tensor, cuts: list[int]) -> Tile:
     """The tile of (t, y, x) frames, which it takes over and changes. Pixels that are not finite are missing."""
     starts = torch.from_numpy(pair_starts(len(frames), frames[0].numel())).to(frames.device)
-    pairs = empty((2, len(starts), *frames.shape[1:]), frames.device)
+    pairs = reused("work", (2, len(starts), *frames.shape[1:]), frames.device)
     noise = estimate_noise(*(torch.index_select(frames, 0, starts + step, out=pairs[step]) for step in (0, 1)))
-    del pairs
     mean, counts = frames.mean(0), torch.full_like(frames[0], len(frames))
     gappy = not mean.isfinite().all()
     if gappy:

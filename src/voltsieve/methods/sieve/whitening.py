@@ -27,6 +27,10 @@ class Whitener:
             power = pattern.square().sum(axis, keepdim=True).clamp(min=1e-12)
             self._lines.append((axis, pattern * power.rsqrt(), 1 - (1 + power).rsqrt()))
 
+    @property
+    def is_identity(self) -> bool:
+        return self._rows is None and self._columns is None and not self._lines
+
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         return self._weaken_lines(self.decorrelate(images), self._lines)
 
