@@ -57,7 +57,10 @@ def random_scene(rng: Generator) -> np.ndarray:
     haze *= log_uniform(rng, 0.03, 3)
     if rng.random() < 0.35:
         # Branches of cells that lie outside the picture, which can outshine the one inside it.
-        passing = [neurites(rng, rng.uniform(0, SIDE, 2), rng.integers(2, 8)) * log_uniform(rng, 0.2, 5) for _ in range(rng.integers(1, 6))]
+        passing = [
+            neurites(rng, rng.uniform(0, SIDE, 2), rng.integers(2, 8)) * log_uniform(rng, 0.2, 5)
+            for _ in range(rng.integers(1, 6))
+        ]
         haze = haze + ndimage.gaussian_filter(sum(passing) * label, optics)
     mean = sum(bodies) + haze
     smooth = field(rng, log_uniform(rng, 3, 40), log_uniform(rng, 1, 8) if rng.random() < 0.4 else 1)

@@ -19,7 +19,7 @@ from torch import nn
 
 from voltsieve.analysis.filters import blur
 from voltsieve.methods import sieve
-from voltsieve.methods.sieve.image_network import ImageNetwork
+from voltsieve.methods.sieve.image_network import ImageNetwork, Setting
 from voltsieve.methods.sieve.spectrum import wiener
 from voltsieve.methods.sieve.trace_network import TraceNetwork
 
@@ -44,7 +44,9 @@ def trace_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
         count, start = min(64, 24_576 // frames), rng.integers(FRAMES - frames + 1)
         cell = coin(0.7, count, 1)
         # The trace of a cell usually has spikes; any other trace usually has none.
-        likely = torch.where(cell[:, 0] > 0, spiking[torch.randint(len(spiking), (count,))], quiet[torch.randint(len(quiet), (count,))])
+        likely = torch.where(
+            cell[:, 0] > 0, spiking[torch.randint(len(spiking), (count,))], quiet[torch.randint(len(quiet), (count,))]
+        )
         chosen = torch.where(coin(0.5, count) > 0, likely, torch.randint(len(pool), (count,)))
         clean, spikes = pool[chosen, :, start : start + frames].unbind(1)
         known = cell * coin(0.75, count, 1)
@@ -88,7 +90,8 @@ def image_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
         is_mean = coin(0.3, *each)
         clean = torch.lerp(footprint, picture - picture.mean((1, 2), keepdim=True), is_mean)
         guide = picture + blur(torch.randn(count, SIDE, SIDE), 1.0) * noise * spread(0.3, 2, *each)
-        estimate = network(clean + torch.randn_like(clean) * noise, noise, guide * (1 - is_mean) * coin(0.93, *each))
+        noisy = clean + torch.randn_like(clean) * noise
+        estimate = network(noisy, Setting(noise, guide * (1 - is_mean) * coin(0.93, *each)))
         return (((estimate - clean) / noise).square().mean((1, 2)) + 0.01).sqrt().mean()
 
     return network, loss

@@ -43,6 +43,8 @@ class Movie(ABC):
     ndim = 3
     cheap_crops = False
     """Whether reading part of a frame costs only that part."""
+    efficient_read = 32
+    """Reads of fewer frames than this cost noticeably more for each."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, metadata: Metadata | None = None) -> None:
         if len(shape) != 3 or 0 in shape:

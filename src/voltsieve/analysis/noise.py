@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from voltsieve.analysis.filters import pool
 from voltsieve.movie import Movie
 
 MOST_PAIRS = 512
@@ -87,16 +88,14 @@ def _remove_signal(change: torch.Tensor, scratch: torch.Tensor) -> float:
     if rank == 0:
         return 1.0
     flat = change.flatten(1)
-    spread = torch.mul(change, change, out=scratch).mean(0).sqrt()
-    scaled = torch.div(change, spread.clamp(min=1e-6), out=scratch)
-    pooled = F.avg_pool2d(scaled, (min(4, height), min(4, width))).flatten(1)
+    spread = torch.mul(change, change, out=scratch).mean(0).sqrt().clamp(min=1e-6)
+    grid = torch.cat([pool(chunk / spread, 4) for chunk in change.split(max(1, 200_000 // spread.numel()))])
     # Noise that whole rows or columns share must stay to be measured.
-    grid = pooled.view(count, max(1, height // 4), -1)
     for axis in (1, 2):
         if grid.shape[axis] >= 8:
             lines = grid.mean(axis, keepdim=True)
             grid -= lines - lines.mean((1, 2), keepdim=True)
-    gram = pooled @ pooled.T
+    gram = grid.flatten(1) @ grid.flatten(1).T
     courses = gram[:, torch.topk(gram.diagonal(), rank).indices]
     for _ in range(3):
         courses = gram @ F.normalize(torch.linalg.qr(courses.cpu())[0].to(gram.device), dim=0)

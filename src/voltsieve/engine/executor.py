@@ -27,8 +27,6 @@ Result = TypeVar("Result")
 
 # Small enough to stay in the processor's cache between the steps that handle a chunk.
 CHUNK_BYTES = 8 << 20
-# Fewer frames than this at a time would not repay reading the factors or the file's directory.
-CHUNK_FRAMES = 120
 # The share of the budget for results that are kept; the rest is for work in progress.
 KEPT_SHARE = 0.15
 
@@ -95,7 +93,9 @@ class Executor:
     def chunks(self, movie: Movie, label: str) -> Iterator[np.ndarray]:
         """The movie's frames in order, in (t, y, x) chunks that are read or computed ahead of the caller."""
         frame_bytes = movie.size // len(movie) * max(4, movie.dtype.itemsize)
-        step = max(1, min(max(CHUNK_BYTES, CHUNK_FRAMES * frame_bytes), self.working_memory // 12) // frame_bytes)
+        step = max(
+            1, min(max(CHUNK_BYTES, movie.efficient_read * frame_bytes), self.working_memory // 12) // frame_bytes
+        )
         starts = range(0, len(movie), step)
         return self.map(lambda at: movie.read(at, at + step), starts, label=label, bytes_each=3 * step * frame_bytes)
 

@@ -101,7 +101,7 @@ def parse_crop(value: str | Sequence[Span] | None) -> tuple[slice, slice]:
 
 
 def parse_trials(value: str | int | Sequence[int], frames: int) -> tuple[int, ...]:
-    """The frames after the first at which trials start, from their common length or from a list such as '0,500,1200'."""
+    """The frames after the first at which trials start, from their length or from a list such as '0,500,1200'."""
     words = re.split(r"[\s,;]+", value.strip("()[] ,")) if isinstance(value, str) else map(str, np.ravel(value))
     numbers = [int(word) if word.isdecimal() else -1 for word in words]
     if np.ndim(value) == 0 and len(numbers) == 1 and numbers[0] > 0:

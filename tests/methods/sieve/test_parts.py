@@ -49,8 +49,8 @@ def test_the_wiener_filter_comes_close_to_one_that_knows_the_spectrum():
 def test_the_noise_edge_matches_random_matrices():
     largest = torch.linalg.svdvals(normal(200, 300, 40))[:, 0] ** 2
     # The Tracy-Widom law has a mean of -1.21.
-    assert largest.mean() == pytest.approx(noise_edge(300, 40, -1.21), rel=0.015)
-    assert largest.max() < noise_edge(300, 40, 4)
+    assert largest.mean() == pytest.approx(noise_edge((300, 40), -1.21), rel=0.015)
+    assert largest.max() < noise_edge((300, 40), 4)
 
 
 def test_activity_tells_faint_signals_from_noise():
@@ -97,7 +97,9 @@ def test_whitening_makes_correlated_noise_white(side):
     covariance = np.cov(whiten(pooled).flatten(1).T.numpy())
     np.testing.assert_allclose(covariance, np.eye(len(covariance)), atol=0.07)
     probe = normal(*pooled.shape[1:])[None]
-    assert float((whiten(pooled[:1]) * probe).sum()) == pytest.approx(float((pooled[:1] * whiten.transposed(probe)).sum()), abs=1e-3)
+    assert float((whiten(pooled[:1]) * probe).sum()) == pytest.approx(
+        float((pooled[:1] * whiten.transposed(probe)).sum()), abs=1e-3
+    )
 
 
 @given(st.tuples(st.integers(50, 90), st.integers(1, 20), st.integers(1, 20)), st.sampled_from([1e-12, 1, 1e12]))

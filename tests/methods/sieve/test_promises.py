@@ -245,6 +245,22 @@ def test_nothing_is_smoothed_across_trials(stage):
     assert step(denoise(noisy, trials=200)) > 0.7 * step(clean)
 
 
+def test_trials_of_any_length_work(stage):
+    scene = stage(frames=200, side=32)
+    scene.spiking(scene.disc(16, 16, 6), 10, count=8)
+    scene.move(np.sin(np.arange(200) / 9)[:, None] * [1, 1])
+    noisy, clean = scene.expose()
+    assert scene.gain(noisy, denoise(noisy, trials=[1, 3, 10, 199]), clean) > 14
+
+
+def test_cells_of_a_few_pixels_keep_their_spikes(stage):
+    scene = stage(side=48)
+    regions = [scene.disc(y, x, 1.2) for y, x in ((8, 8), (23, 12), (15, 36), (40, 31))]
+    spikes = [scene.spiking(region, 9) for region in regions]
+    noisy, clean = scene.expose()
+    assert_spikes_kept(scene, denoise(noisy), clean, regions, spikes, least=0.8)
+
+
 def test_a_real_heart_keeps_its_beats(real_data):
     raw = np.asarray(voltsieve.open(real_data / "movies" / "cardiac_voltage.tif")).astype(float)
     denoised = denoise(raw)

@@ -91,12 +91,15 @@ class Subpixel:
     means: torch.Tensor
     """(7, 1): the mean of each course, which is part of the mean image."""
 
-    def courses(self, measured: torch.Tensor, origins: torch.Tensor) -> torch.Tensor:
+    def courses(self, measured: torch.Tensor, origins: torch.Tensor, cuts: list[int]) -> torch.Tensor:
         """(7, t) courses of the images, from the (2, t) shifts that the filters read and the frames' (t, 2) origins."""
         error, placed = self.filters.norm(dim=1, keepdim=True).clamp(min=1e-6), origins.T.to(measured)
         # The whole shift is smooth, though its fraction jumps whenever the frame is placed anew.
-        centre = (measured - placed).mean(1, keepdim=True)
-        fractions = wiener((measured - placed - centre) / error) * error + centre + placed
+        smooth = []
+        for trial in ((measured - placed) / error).tensor_split(cuts, 1):
+            centre = trial.mean(1, keepdim=True)
+            smooth.append(wiener(trial - centre) + centre)
+        fractions = torch.cat(smooth, 1) * error + placed
         # Between them, these describe any smooth or linear interpolation.
         return torch.cat([fractions, fractions.abs(), fractions.square(), fractions.prod(0, keepdim=True)]) - self.means
 
@@ -111,7 +114,7 @@ def remove_subpixel_motion(tile: Tile, origins: torch.Tensor) -> tuple[Subpixel,
     sharp = (motion.detail(patterns) * (tile.counts > 0.9 * len(flat))).flatten(1)
     filters = torch.linalg.pinv((sharp @ patterns.flatten(1).T).cpu().double()).to(sharp)[:2] @ sharp
     filters = whiten.transposed(filters.view(2, height, width)).flatten(1)
-    courses = Subpixel(filters, filters[:0], flat.new_zeros(7, 1)).courses(filters @ flat.T, origins)
+    courses = Subpixel(filters, filters[:0], flat.new_zeros(7, 1)).courses(filters @ flat.T, origins, tile.cuts)
     means = courses.mean(1, keepdim=True)
     courses -= means
     # Any interpolation of the mean is a mix of its shifted copies. Fitting that mix suits any optics, and

@@ -12,11 +12,13 @@ from voltsieve.methods.sieve.blobs import CELL_RADII, Blobs, noise_skew, unskew
 
 # In standard errors. A place that passes the first is matched against every template, and is an event if one
 # passes the second, which noise does about once in 5·10⁹ pixels. Past the third, the raw pixels are kept.
-_CANDIDATE, _EVENT, _UNMISTAKABLE = 4.1, 6.55, 10.0
+_CANDIDATE, _EVENT, _UNMISTAKABLE = 4.1, 6.6, 10.0
+# A first match this good is worth a wider search.
+_PROMISING = 5.35
 # An event of which the model lacks less than this share is left as the model has it.
 _LEAST_LOSS = 0.05
-# In pixels: half the side of a template, and the side of the square of places where it is tried.
-_REACH, _PLACES = 16, 8
+# In pixels: half the side of a template, and the sides of the squares of places where it is tried.
+_REACH, _NEAR, _FAR = 16, 4, 14
 _AREAS = (24, 50, 75, 110, 160, 230, 330)
 _RING_RADII = (4, 5, 6, 7, 8, 9.5)
 
@@ -51,21 +53,22 @@ class EventFinder:
         self._small, self._large = (Blobs(pool(self._skew, 2) / 4, radius) for radius in CELL_RADII)
         self._ring_scale = (1.36 - 1.2 * self._small.overlap(self._large)).rsqrt()
         # Photon counters have outliers that a Gaussian would not, and they show in each frame's highest pixel.
-        highest = float(sample[:: max(1, len(sample) // 200)].abs().amax((1, 2)).median())
+        highest = float(_peak(sample[:: max(1, len(sample) // 200)]).median())
         self._speck = 7.2 + 2.8 * max(0, highest - 3.8)
 
     def __call__(self, rest: torch.Tensor, in_full: Callable[[torch.Tensor], torch.Tensor]) -> dict[int, Events]:
         """The frames of `rest` that have events, in order. `in_full` gives chosen frames without the pooling."""
         coarse = pool(rest, 2)
         small, large = self._small(coarse), self._large(coarse)
-        responses = torch.add(large, small, alpha=-0.6).mul_(self._ring_scale).abs_()
-        for filled, blobs in ((small, self._small), (large, self._large)):
-            torch.maximum(responses, unskew(filled, blobs.skew).abs_(), out=responses)
-        speckled = torch.maximum(rest.amax((1, 2)), -rest.amin((1, 2))) > self._speck
-        frames = (speckled | (responses.amax((1, 2)) > _CANDIDATE)).nonzero()[:, 0]
+        rings = torch.add(large, small, alpha=-0.6).mul_(self._ring_scale).abs_()
+        speckled = _peak(rest) > self._speck
+        highest = torch.maximum(torch.maximum(_peak(small), _peak(large)), rings.amax((1, 2)))
+        frames = (speckled | (highest > _CANDIDATE)).nonzero()[:, 0]
         if not len(frames):
             return {}
-        rest, responses = rest[frames], responses[frames]
+        rest, responses = rest[frames], rings[frames]
+        for filled, blobs in ((small, self._small), (large, self._large)):
+            responses = torch.maximum(responses, unskew(filled[frames], blobs.skew).abs_())
         raw = _grow(responses > _UNMISTAKABLE, 3)
         raw = raw & _grow(responses > _CANDIDATE, 1) if raw.any() else raw
         peaks = (responses > _CANDIDATE) & local_maxima(responses) & ~raw
@@ -79,34 +82,50 @@ class EventFinder:
 
     def _match(self, full: torch.Tensor, places: torch.Tensor) -> list[tuple[int, torch.Tensor, float]]:
         """The best template near each of (n, 3) places in the frames pooled by four, where it is an event."""
-        (templates, discounts), side, (height, width) = _templates(full.device), 2 * _REACH + 1, full.shape[1:]
-        steps = torch.arange(side + _PLACES - 1, device=full.device) - _REACH - (_PLACES - 4) // 2
-        rows, columns = (4 * places[:, 1, None] + steps)[:, :, None], (4 * places[:, 2, None] + steps)[:, None]
-        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        rows, columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
-
-        def correlate(patches: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
-            return patches.unfold(1, side, 1).unfold(2, side, 1).flatten(3) @ kernels.flatten(1).T
-
-        scores = correlate(full[places[:, 0, None, None], rows, columns] * inside, templates)
+        templates, discounts = _templates(full.device)
+        patches, _, _ = _patches(full, places, _NEAR)
+        # A long or hollow event, or one at the edge of the frame, may have its centre further away.
+        places = places[_peak(_correlate(patches, templates).flatten(2)) > _PROMISING]
+        patches, inside, (rows, columns) = _patches(full, places, _FAR)
         found = []
-        # At the edge of the frame a template is cut short, which lowers its score by up to half.
-        for index in (
-            (scores.abs().amax((1, 2, 3)) > _EVENT * inside.float().mean((1, 2)) ** 0.7).nonzero()[:, 0].tolist()
-        ):
-            scaled = scores[index] / correlate(inside[index][None].float(), templates**2)[0].clamp(min=0.25).sqrt()
+        for index, scores in enumerate(_correlate(patches, templates)):
+            scaled = scores
+            if not inside[index].all():
+                # At the edge of the frame a template is cut short.
+                scaled = scores / _correlate(inside[index][None].float(), templates**2)[0].clamp(min=0.25).sqrt()
             evidence, best = (scaled.abs() - discounts).flatten().max(0)
             if evidence <= _EVENT:
                 continue
             score = scaled.flatten()[best]
-            (top, left), kind = divmod(int(best) // len(templates), _PLACES), int(best) % len(templates)
-            patch = F.pad(templates[kind], (left, _PLACES - 1 - left, top, _PLACES - 1 - top)) * inside[index]
+            (top, left), kind = divmod(int(best) // len(templates), _FAR), int(best) % len(templates)
+            patch = F.pad(templates[kind], (left, _FAR - 1 - left, top, _FAR - 1 - top)) * inside[index]
             template = torch.zeros_like(full[0]).index_put_((rows[index], columns[index]), patch / patch.norm(), True)
             rarity = unskew(score.clone(), 2 * (template**3 * _enlarge(self._skew, template.shape)).sum()).abs()
             # With few photons, chance events are higher; but one that is this high is kept all the same.
             if rarity - discounts[kind] > _EVENT - 0.15 or (rarity > _EVENT - 0.4 and evidence > _EVENT + 0.6):
                 found.append((int(places[index, 0]), template, float(score)))
         return found
+
+
+def _peak(frames: torch.Tensor) -> torch.Tensor:
+    """The largest magnitude in each of (t, y, x) frames."""
+    return torch.maximum(frames.amax((1, 2)), -frames.amin((1, 2)))
+
+
+def _patches(
+    frames: torch.Tensor, places: torch.Tensor, span: int
+) -> tuple[torch.Tensor, torch.Tensor, tuple[torch.Tensor, torch.Tensor]]:
+    """The pixels that templates cover, `span` ways, around each place; which lie in the frame; and where they lie."""
+    steps = torch.arange(2 * _REACH + span, device=frames.device) - _REACH - (span - 4) // 2
+    rows, columns = (4 * places[:, 1, None] + steps)[:, :, None], (4 * places[:, 2, None] + steps)[:, None]
+    within = rows.clamp(0, frames.shape[1] - 1), columns.clamp(0, frames.shape[2] - 1)
+    inside = (within[0] == rows) & (within[1] == columns)
+    return frames[places[:, 0, None, None], *within] * inside, inside, within
+
+
+def _correlate(patches: torch.Tensor, kernels: torch.Tensor) -> torch.Tensor:
+    """(n, y, x, kernel) scores."""
+    return patches.unfold(1, kernels.shape[1], 1).unfold(2, kernels.shape[2], 1).flatten(3) @ kernels.flatten(1).T
 
 
 def _grow(mask: torch.Tensor, pixels: int) -> torch.Tensor:
@@ -127,7 +146,7 @@ def _templates(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     shapes = [(2.2 - (torch.hypot(y, x) - radius).abs()).clamp(0, 1) for radius in _RING_RADII]
     discounts = [0.0] * len(shapes)
     for area in _AREAS:
-        for stretch, turns, discount in ((1, 1, 0.0), (2, 4, 0.2), (4, 8, 0.35))[: 1 if area < 50 else 3]:
+        for stretch, turns, discount in ((1, 1, 0.0), (2, 4, 0.1), (4.5, 8, 0.2))[: 1 if area < 50 else 3]:
             for angle in torch.arange(turns) * torch.pi / turns:
                 along, across = y * angle.cos() + x * angle.sin(), x * angle.cos() - y * angle.sin()
                 distance = (along**2 / stretch + across**2 * stretch).sqrt()

@@ -1,5 +1,7 @@
 """The network that denoises footprints and the mean image. `scripts/sieve_networks` trains it on random ones."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -12,6 +14,25 @@ RADII = (1.0, 2.0, 4.0, 8.0, 16.0)
 # The deviation that white noise of unit variance has in each band, the coarsest remainder last.
 _BAND_NOISE = (0.73, 0.35, 0.175, 0.088, 0.044, 0.03)
 _GUIDED_BANDS = 3
+
+
+class Setting:
+    """What images share: the deviation of their `noise` at each pixel, and a `guide`.
+
+    The guide is a clean picture whose fine structure the images may have too, or zeros. Both are (1, y, x) or
+    (n, y, x).
+    """
+
+    def __init__(self, noise: torch.Tensor, guide: torch.Tensor) -> None:
+        self.guide_bands = _split(guide)[:_GUIDED_BANDS]
+        self.guide_detail = self.guide_bands[0] + self.guide_bands[1] + self.guide_bands[2]
+        contrast = blur(self.guide_detail.square(), 2.5)
+        self.contrast = contrast + 1e-4 * contrast.mean((1, 2), keepdim=True) + 1e-20
+        variance = noise * noise
+        local = [(variance + blur(variance, 1.0)) / 2, *(blur(variance, radius / 1.5) for radius in RADII)]
+        self.precisions = [spread.rsqrt() / level for spread, level in zip(local, _BAND_NOISE, strict=True)]
+        self.hints = [self.guide_detail * self.contrast.rsqrt(), (variance / local[2]).log()]
+        self.noise, self.freedom = noise, local[1].sqrt() / 4
 
 
 class ImageNetwork(nn.Module):
@@ -28,28 +49,15 @@ class ImageNetwork(nn.Module):
         self.up = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, 3, padding=1) for _ in range(3))
         self.last = nn.Conv2d(WIDTH, 4 * (terms + 1), 1)
 
-    def forward(self, images: torch.Tensor, noise: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
-        """Denoise (n, y, x) images whose noise is white, with the deviation `noise` at each pixel.
-
-        `guide` is a clean picture whose fine structure the images may share, or zeros. It and `noise` are
-        (1, y, x) or (n, y, x).
-        """
+    def forward(self, images: torch.Tensor, setting: Setting) -> torch.Tensor:
+        """Denoise (n, y, x) images whose noise is white."""
         bands = _split(images)
-        guide_bands = _split(guide)[:_GUIDED_BANDS]
-        detail, guide_detail = bands[0] + bands[1] + bands[2], guide_bands[0] + guide_bands[1] + guide_bands[2]
-        contrast = blur(guide_detail * guide_detail, 2.5)
-        contrast = contrast + 1e-4 * contrast.mean((1, 2), keepdim=True) + 1e-20
-        slope = blur(detail * guide_detail, 2.5) / contrast
-        terms = bands + [slope * band for band in guide_bands]
+        slope = blur((bands[0] + bands[1] + bands[2]) * setting.guide_detail, 2.5) / setting.contrast
+        terms = bands + [slope * band for band in setting.guide_bands]
+        inputs = [term * precision for term, precision in zip(terms, 2 * setting.precisions, strict=False)]
+        outputs = self._gains(compress(torch.stack(inputs + [hint.expand_as(images) for hint in setting.hints], 1)))
 
-        variance = noise * noise
-        local = [(variance + blur(variance, 1.0)) / 2, *(blur(variance, radius / 1.5) for radius in RADII)]
-        precisions = [spread.rsqrt() / level for spread, level in zip(local, _BAND_NOISE, strict=True)]
-        inputs = [term * precision for term, precision in zip(terms, precisions + precisions, strict=False)]
-        inputs += [(guide_detail * contrast.rsqrt()).expand_as(images), (variance / local[2]).log().expand_as(images)]
-        outputs = self._gains(compress(torch.stack(inputs, 1)))
-
-        estimate = outputs[:, -1] * local[1].sqrt() / 4
+        estimate = outputs[:, -1] * setting.freedom
         for term, gain in zip(terms, torch.sigmoid(outputs[:, :-1]).unbind(1), strict=True):
             estimate = torch.addcmul(estimate, term, gain)
         return estimate
@@ -75,4 +83,4 @@ class ImageNetwork(nn.Module):
 def _split(images: torch.Tensor) -> list[torch.Tensor]:
     """Bands from fine to coarse that add up to the images."""
     levels = [images, *(blur(images, radius, flat=True) for radius in RADII)]
-    return [fine - coarse for fine, coarse in zip(levels, levels[1:], strict=False)] + levels[-1:]
+    return [fine - coarse for fine, coarse in pairwise(levels)] + levels[-1:]

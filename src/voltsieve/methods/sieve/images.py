@@ -1,10 +1,12 @@
 """Denoising footprints and the mean image, whatever the structure of their noise."""
 
+from functools import cached_property
+
 import torch
 
 from voltsieve.analysis.filters import blur, pool
 from voltsieve.analysis.noise import NoiseModel
-from voltsieve.methods.sieve.image_network import ImageNetwork
+from voltsieve.methods.sieve.image_network import ImageNetwork, Setting
 from voltsieve.methods.sieve.layers import pretrained
 from voltsieve.methods.sieve.whitening import Whitener
 
@@ -33,9 +35,13 @@ class ImageDenoiser:
         guide = torch.zeros_like(precision) if guide is None else guide * self._unit
         self._guide = self.whiten.decorrelate(self._patch(pool(guide[None], side)))
 
+    @cached_property
+    def _setting(self) -> Setting:
+        return Setting(self.sigma, self._guide)
+
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """(n, y, x) images with unit noise, denoised."""
-        denoised = self._denoise(images * self.sigma, self.sigma) * self._precision
+        denoised = self._denoise(images * self.sigma, self._setting) * self._precision
         return (
             denoised if self._flawless else torch.where(self._sound, denoised, denoised.clamp(images - 4, images + 4))
         )
@@ -44,14 +50,16 @@ class ImageDenoiser:
         """The (y, x) mean image in the movie's units, denoised. `counts` is the number of frames behind each pixel."""
         most, level = counts.max().clamp(min=1), image[self._sound[0]].median().nan_to_num()
         scale, sigma = self._unit * most.sqrt(), self.sigma * self._patch((most / counts.clamp(min=1)).sqrt()[None])
-        denoised = self._denoise((image - level)[None] * scale, sigma.clamp(min=1e-3)) / scale + level
+        denoised = (
+            self._denoise((image - level)[None] * scale, Setting(sigma.clamp(min=1e-3), self._guide)) / scale + level
+        )
         return torch.where(self._sound[0], denoised[0], image)
 
-    def _denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-        results = []
+    def _denoise(self, images: torch.Tensor, setting: Setting) -> torch.Tensor:
+        results, sigma = [], setting.noise
         for batch in images.split(max(1, _PIXELS_PER_BATCH // sigma.numel())):
             white = self.whiten.decorrelate(self._remove_stripes(self._patch(batch)))
-            removed = white - self._network(white, sigma, self._guide)
+            removed = white - self._network(white, setting)
             # Whatever the network makes of an unfamiliar picture, it may remove no more than noise could be.
             results.append(self.whiten.recorrelate(white - torch.clamp(removed, -4.5 * sigma, 4.5 * sigma)))
         return torch.cat(results)

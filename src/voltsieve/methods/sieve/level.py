@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import pool
+from voltsieve.methods.sieve.basis import unmixing_for_denoising
 from voltsieve.methods.sieve.buffers import reused
 from voltsieve.methods.sieve.cells import are_cells, are_solid
 from voltsieve.methods.sieve.images import ImageDenoiser
 from voltsieve.methods.sieve.linalg import duals, eigen, orthonormal, project
 from voltsieve.methods.sieve.significance import activity, noise_edge
 from voltsieve.methods.sieve.tile import Tile, chunks
-from voltsieve.methods.sieve.basis import unmixing_for_denoising
 
 # In units of the noise: the power below which a denoised footprint is empty, and the evidence that a trace needs.
 _LEAST_POWER, _LEAST_ACTIVITY = 10.0, 3.0
@@ -74,7 +74,7 @@ class Level:
         # What many footprints share is too faint in each to be kept, and adds up in what was removed from them all.
         removed = images - torch.tensordot(torch.linalg.inv(unmixing.cpu()).to(images), footprints, 1)
         white = self.whiten(removed).flatten(1)
-        common = eigen(white @ white.T, above=noise_edge(*white.shape, 0))[:, :_MOST_REGAINED]
+        common = eigen(white @ white.T, above=noise_edge(white.shape, 0))[:, :_MOST_REGAINED]
         if common.numel():
             regained = self.denoise_images(torch.tensordot(common.T, removed, 1))
             footprints += torch.tensordot(unmixing @ common, regained, 1)

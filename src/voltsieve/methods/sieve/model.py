@@ -42,7 +42,7 @@ class BoxModel:
         self.tile = standardise(_read(movie, box, None).to(device), cuts)
         self.camera_precision, self.fixed = self.tile.precision, self.tile.precision == 0
         self.camera_mean = self.tile.mean.masked_fill(self.tile.counts == 0, torch.nan)
-        self.has_gaps = bool((self.tile.counts[~self.fixed] < box.shape[0]).any())
+        self.has_gaps = bool((self.tile.counts % box.shape[0]).any())
         motion = self.tile.frames.new_zeros(0, box.shape[0])
         if can_follow(self.tile) and (aligner := Aligner(self.tile)).sees_motion(self.tile):
             motion = self._align(aligner, movie, most_voxels)

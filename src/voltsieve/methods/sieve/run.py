@@ -46,10 +46,8 @@ def _denoise_box(movie: Movie, executor: Executor, box: Box) -> list[Patch]:
 
 def _low_rank(model: BoxModel) -> Iterator[Term]:
     box, tile, fixed = model.box, model.tile, model.fixed.cpu().numpy()
-    images, weights = (
-        torch.cat([tile.clean_mean[None], model.images * tile.sigma]).cpu().numpy(),
-        box.weights[0][:, None],
-    )
+    images = torch.cat([tile.clean_mean[None], model.images * tile.sigma]).cpu().numpy()
+    weights = box.weights[0][:, None]
     arrays = {
         "courses": np.hstack([weights, model.courses.T.cpu().numpy() * weights]),
         "tolerance": np.array(_TOLERANCE * float(tile.sigma.square().mean().sqrt())),
@@ -71,9 +69,8 @@ def _events(model: BoxModel) -> Iterator[Term]:
         images = {}
         for at, added in group:
             top, left = model.aligner.origins[at].tolist() if model.aligner else (0, 0)
-            images[at] = (
-                (added * sigma)[top : top + height, left : left + width].cpu().numpy() * weights * box.weights[0][at]
-            )
+            shown = (added * sigma)[top : top + height, left : left + width].cpu().numpy()
+            images[at] = shown * weights * box.weights[0][at]
         yield from _spots(box, images)
 
 
@@ -87,16 +84,12 @@ def _gaps(movie: Movie, box: Box) -> Iterator[Term]:
 def _spots(box: Box, images: dict[int, np.ndarray]) -> Iterator[Term]:
     """The term that adds sparse (y, x) images to those frames of the box, unless they are all empty."""
     first, stop, pixels = min(images), max(images) + 1, box.shape[1] * box.shape[2]
-    places = {at: np.flatnonzero(image) for at, image in images.items()}
-    if any(map(len, places.values())):
-        yield (
-            (box.spans[0][first:stop], box.spans[1], box.spans[2]),
-            {
-                "courses": np.zeros((stop - first, 0), np.float32),
-                "images": np.zeros((0, *box.shape[1:]), np.float32),
-                "spot_places": np.concatenate([(at - first) * pixels + place for at, place in places.items()]).astype(
-                    np.int32
-                ),
-                "spot_values": np.concatenate([images[at].flat[place] for at, place in places.items()]),
-            },
-        )
+    places = [(at - first) * pixels + np.flatnonzero(image) for at, image in images.items()]
+    arrays = {
+        "courses": np.zeros((stop - first, 0), np.float32),
+        "images": np.zeros((0, *box.shape[1:]), np.float32),
+        "spot_places": np.concatenate(places).astype(np.int32),
+        "spot_values": np.concatenate([image[image != 0] for image in images.values()]),
+    }
+    if len(arrays["spot_places"]):
+        yield (box.spans[0][first:stop], box.spans[1], box.spans[2]), arrays

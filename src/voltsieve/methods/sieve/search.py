@@ -23,7 +23,7 @@ def find_widespread(frames: torch.Tensor, most: int) -> torch.Tensor:
         flat = level.flatten(1)
         pooled = flat if min(flat.shape) <= _LARGEST_EIGENPROBLEM else pool(level, 2).flatten(1)
         # What is a million times weaker than the whole is lost in rounding, and waits for the next round.
-        floor = max(1.03 * noise_edge(*pooled.shape, 6), 1e-6 * float(pooled.norm()) ** 2)
+        floor = max(1.03 * noise_edge(pooled.shape, 6), 1e-6 * float(pooled.norm()) ** 2)
         known = orthonormal(bin_frames(traces.T, length).T)
         pooled = torch.addmm(pooled, known.T, known @ pooled, alpha=-1)
         wide = pooled.shape[0] <= pooled.shape[1]

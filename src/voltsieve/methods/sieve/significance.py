@@ -1,6 +1,7 @@
 """Telling signal from what white noise of unit variance does by chance. Time is the first axis."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -19,8 +20,9 @@ def bin_lengths(frames: int) -> list[int]:
     return [4**depth for depth in range(_BINNINGS) if depth == 0 or frames // 4**depth >= _LEAST_BINS]
 
 
-def noise_edge(rows: int, columns: int, margin: float) -> float:
-    """A bound on the squared singular values of noise: `margin` Tracy-Widom units above the usual largest."""
+def noise_edge(shape: Sequence[int], margin: float) -> float:
+    """A bound on the squared singular values of a matrix of noise: `margin` Tracy-Widom units above the edge."""
+    rows, columns = shape
     edge = rows**0.5 + columns**0.5
     return edge**2 + margin * edge * (rows**-0.5 + columns**-0.5) ** (1 / 3)
 

@@ -135,7 +135,7 @@ class _Follower:
         """The latest noisy traces, and the courses of the motion."""
         if self.model.subpixel is None or self._crosstalk is None:
             return self._history, self._history[:0]
-        motion = self.model.subpixel.courses(self._history[-2:], self._origins)
+        motion = self.model.subpixel.courses(self._history[-2:], self._origins, [])
         return self._history[:-2] - self._crosstalk @ motion, motion
 
     def render(self, traces: torch.Tensor, motion: torch.Tensor, out: torch.Tensor) -> None:

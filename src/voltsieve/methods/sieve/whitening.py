@@ -66,7 +66,7 @@ def _multiply(rows: torch.Tensor | None, images: torch.Tensor, columns: torch.Te
 
 def _root_matrices(
     correlation: np.ndarray, size: int, side: int, device: torch.device
-) -> tuple[torch.Tensor, torch.Tensor] | tuple[None, None]:
+) -> tuple[torch.Tensor | None, torch.Tensor | None]:
     """The inverse square root of the covariance along one axis, and its square root."""
     if not correlation.any():
         return None, None
