@@ -34,7 +34,7 @@ class FactorMovie(Movie):
     """A lazy float32 movie that is the sum of its patches."""
 
     cheap_crops = True
-    efficient_read = 120
+    efficient_read = 64
 
     def __init__(self, shape: tuple[int, ...], patches: Sequence[Patch], metadata: Metadata | None = None) -> None:
         super().__init__(shape, np.float32, metadata)
