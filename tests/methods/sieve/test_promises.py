@@ -279,6 +279,7 @@ def test_real_two_photon_noise_is_removed_with_its_correlation(real_data):
     raw = np.asarray(voltsieve.open(real_data / "movies" / "twophoton_calcium.tif")).astype(float)
     denoised = denoise(raw)
     removed = raw - denoised
+    assert np.abs(removed.mean(0)).max() < 40
     assert np.diff(denoised, axis=0).std() < 0.25 * np.diff(raw, axis=0).std()
     assert np.corrcoef(removed[:, :, 1:].ravel(), removed[:, :, :-1].ravel())[0, 1] == pytest.approx(0.56, abs=0.04)
     assert abs(np.corrcoef(removed[1:].ravel(), removed[:-1].ravel())[0, 1]) < 0.02

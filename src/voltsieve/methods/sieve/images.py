@@ -48,12 +48,15 @@ class ImageDenoiser:
 
     def mean(self, image: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
         """The (y, x) mean image in the movie's units, denoised. `counts` is the number of frames behind each pixel."""
-        most, level = counts.max().clamp(min=1), image[self._sound[0]].median().nan_to_num()
-        scale, sigma = self._unit * most.sqrt(), self.sigma * self._patch((most / counts.clamp(min=1)).sqrt()[None])
-        denoised = (
-            self._denoise((image - level)[None] * scale, Setting(sigma.clamp(min=1e-3), self._guide)) / scale + level
-        )
-        return torch.where(self._sound[0], denoised[0], image)
+        most = counts.max().clamp(min=1)
+        # A pixel that was seldom in view is far noisier than its neighbours, and must not spread either.
+        known, error = self._sound & (16 * counts > most), (most / counts.clamp(min=1)).sqrt()[None]
+        level, scale = image[known[0]].median().nan_to_num(), self._unit * most.sqrt()
+        scaled, sigma = (image - level)[None] * scale, self.sigma * error
+        setting = Setting(_borrow(sigma, known).clamp(min=1e-3), self._guide)
+        denoised = self._denoise(_borrow(scaled, known), setting)
+        denoised = torch.where(known, denoised, denoised.clamp(scaled - 3 * sigma, scaled + 3 * sigma))
+        return torch.where(self._sound[0], denoised[0] / scale + level, image)
 
     def _denoise(self, images: torch.Tensor, setting: Setting) -> torch.Tensor:
         results, sigma = [], setting.noise
@@ -65,11 +68,7 @@ class ImageDenoiser:
         return torch.cat(results)
 
     def _patch(self, images: torch.Tensor) -> torch.Tensor:
-        if self._flawless:
-            return images
-        sound = self._sound.float()
-        total, weight = (blur(x, 1.0) + 1e-3 * blur(x, 8.0) for x in (images * sound, sound))
-        return torch.where(self._sound, images, total / (weight + 1e-9))
+        return images if self._flawless else _borrow(images, self._sound)
 
     def _remove_stripes(self, images: torch.Tensor) -> torch.Tensor:
         """Take out the offsets of whole rows or columns. A median along the line ignores the cells on it."""
@@ -83,3 +82,9 @@ class ImageDenoiser:
                 power = blur(band * band, images.shape[-3 - axis] / 8)
                 images = images - band * (share * stripe / (power + 1e-12)).clamp(max=stripe / (stripe + chance))
         return images
+
+
+def _borrow(images: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+    """The images with every pixel that is not `known` replaced by the mean of those around it."""
+    total, weight = (blur(x, 1.0) + 1e-3 * blur(x, 8.0) for x in (images * known, known.float()))
+    return torch.where(known, images, total / (weight + 1e-9))

@@ -22,7 +22,7 @@ MOST_DELAY = 10
 # Every frame is seen with at least this many after it. Frames are handled in groups, which takes the other six.
 _LEAST_DELAY = 4
 _HISTORY, _MOST_AT_ONCE = 512, 100
-_DRIFT_FRAMES, _MEAN_INTERVAL = 200, 500
+_DRIFT_FRAMES, _LATELY, _MEAN_INTERVAL = 200, 700, 250
 
 
 class Stream:
@@ -112,7 +112,8 @@ class _Follower:
         self._origins = torch.zeros(0, 2, dtype=torch.long)
         self._frames, self._raw = tile.frames, tile.mean.new_zeros(0, *model.box.shape[1:])
         self._drift = torch.zeros_like(pool(tile.mean, 2))
-        self._clean_mean, self._denoise_mean = tile.clean_mean, ImageDenoiser(tile.noise, tile.precision).mean
+        self._clean_mean, self._denoise = tile.clean_mean, ImageDenoiser(tile.noise, tile.precision)
+        self._missed_lately = torch.zeros_like(tile.mean)
         self._missed_total, self._counted = torch.zeros_like(tile.mean), -_HISTORY
         self._any_fixed = bool(model.fixed.any())
 
@@ -162,10 +163,16 @@ class _Follower:
         if before < 0:
             return
         self._missed_total += missed.sum(0)
+        self._missed_lately.lerp_(missed.mean(0), len(missed) / _LATELY)
         if self._counted // _MEAN_INTERVAL > before // _MEAN_INTERVAL:
             tile, first = self.model.tile, self.model.box.shape[0]
-            mean = tile.mean + self._sigma * self._missed_total / (first + self._counted)
-            self._clean_mean = self._denoise_mean(mean, tile.counts * (1 + self._counted / first))
+            change = self._missed_total / (first + self._counted)
+            self._clean_mean = self._denoise.mean(
+                tile.mean + self._sigma * change, tile.counts * (1 + self._counted / first)
+            )
+            # Bleaching takes traces beyond the range that their footprints were fitted in, and their errors with them.
+            scale = (2 * _LATELY) ** 0.5
+            self._clean_mean += self._sigma * self._denoise((self._missed_lately - change)[None] * scale)[0] / scale
 
     def _correct(self, estimate: torch.Tensor, missed: torch.Tensor) -> None:
         """Add what the first frames could not foretell: events, and slow changes once they are plain."""
