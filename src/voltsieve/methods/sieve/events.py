@@ -86,6 +86,8 @@ class EventFinder:
         patches, _, _ = _patches(full, places, _NEAR)
         # A long or hollow event, or one at the edge of the frame, may have its centre further away.
         places = places[_peak(_correlate(patches, templates).flatten(2)) > _PROMISING]
+        if not len(places):
+            return []
         patches, inside, (rows, columns) = _patches(full, places, _FAR)
         found = []
         for index, scores in enumerate(_correlate(patches, templates)):

@@ -19,10 +19,10 @@ from voltsieve.methods.sieve.tile import normalise
 from voltsieve.methods.sieve.traces import LiveTraceDenoiser
 
 MOST_DELAY = 10
-# Every frame is seen with at least this many after it. Frames are handled in groups, which takes the other six.
-_LEAST_DELAY = 4
+# Every frame is seen with at least this many after it. Frames are handled in groups, which takes the other eight.
+_LEAST_DELAY = 2
 _HISTORY, _MOST_AT_ONCE = 512, 100
-_DRIFT_FRAMES, _LATELY, _MEAN_INTERVAL = 200, 700, 250
+_DRIFT_FRAMES, _LATELY, _MEAN_INTERVAL = 200, 700, 500
 
 
 class Stream:
@@ -110,7 +110,7 @@ class _Follower:
         self._sigma, self._weights = tile.sigma, torch.from_numpy(model.box.pixel_weights).to(tile.mean)
         self._history = tile.mean.new_zeros(len(self._filters), 0)
         self._origins = torch.zeros(0, 2, dtype=torch.long)
-        self._frames, self._raw = tile.frames, tile.mean.new_zeros(0, *model.box.shape[1:])
+        self._frames, self._raw, self._gappy = tile.frames, list[np.ndarray](), False
         self._drift = torch.zeros_like(pool(tile.mean, 2))
         self._clean_mean, self._denoise = tile.clean_mean, ImageDenoiser(tile.noise, tile.precision)
         self._missed_lately = torch.zeros_like(tile.mean)
@@ -119,18 +119,22 @@ class _Follower:
 
     def observe(self, frames: np.ndarray) -> None:
         model, tile = self.model, self.model.tile
-        raw = torch.from_numpy(frames[self._place].astype(np.float32)).to(tile.mean.device)
+        raw, device = frames[self._place], tile.mean.device
+        # What is constant or missing is shown as it came.
+        self._raw += list(raw)
         if model.aligner:
-            origins = model.aligner(((raw - model.camera_mean) * model.camera_precision).nan_to_num_(0, 0, 0))
+            unaligned = torch.from_numpy(raw.astype(np.float32)).to(device)
+            origins = model.aligner(((unaligned - model.camera_mean) * model.camera_precision).nan_to_num_(0, 0, 0))
             self._origins = torch.cat([self._origins, origins])[-_HISTORY:]
             canvas = np.empty((len(raw), *tile.mean.shape), np.float32)
-            model.aligner.place(frames[self._place], origins, canvas)
-            standard = torch.from_numpy(canvas).to(raw)
+            model.aligner.place(raw, origins, canvas)
         else:
-            standard = raw.clone()
-        normalise(standard, tile.mean, tile.precision, gappy=not standard.sum().isfinite())
+            canvas = raw.astype(np.float32)
+        standard = torch.from_numpy(canvas).to(device)
+        self._gappy |= raw.dtype.kind == "f" and not np.isfinite(raw).all()
+        normalise(standard, tile.mean, tile.precision, gappy=self._gappy or model.aligner is not None)
         self._history = torch.cat([self._history, self._filters @ standard.flatten(1).T], 1)[:, -_HISTORY:]
-        self._frames, self._raw = torch.cat([self._frames, standard]), torch.cat([self._raw, raw])
+        self._frames = torch.cat([self._frames, standard])
 
     def traces(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The latest noisy traces, and the courses of the motion."""
@@ -148,11 +152,12 @@ class _Follower:
         self._correct(estimate, missed)
         self._refine_mean(missed)
         frames = torch.addcmul(self._clean_mean, estimate, self._sigma, out=estimate)
-        raw, (height, width) = self._raw[:count], self._weights.shape
+        height, width = self._weights.shape
         if model.aligner:
             origins = self._origins[-held:][:count].tolist()
             frames = torch.stack([f[y : y + height, x : x + width] for f, (y, x) in zip(frames, origins, strict=True)])
-        if self._any_fixed or not raw.sum().isfinite():
+        if self._any_fixed or self._gappy:
+            raw = torch.from_numpy(np.array(self._raw[:count], np.float32)).to(frames)
             frames = torch.where(model.fixed | ~raw.isfinite(), raw, frames)
         out[self._place].addcmul_(frames, self._weights)
         self._frames, self._raw = self._frames[count:], self._raw[count:]
@@ -162,8 +167,9 @@ class _Follower:
         before, self._counted = self._counted, self._counted + len(missed)
         if before < 0:
             return
-        self._missed_total += missed.sum(0)
-        self._missed_lately.lerp_(missed.mean(0), len(missed) / _LATELY)
+        total = missed.sum(0)
+        self._missed_total += total
+        self._missed_lately.lerp_(total / len(missed), len(missed) / _LATELY)
         if self._counted // _MEAN_INTERVAL > before // _MEAN_INTERVAL:
             tile, first = self.model.tile, self.model.box.shape[0]
             change = self._missed_total / (first + self._counted)
@@ -178,10 +184,11 @@ class _Follower:
         """Add what the first frames could not foretell: events, and slow changes once they are plain."""
         pooled = pool(missed, 2)
         self._drift.lerp_(pooled.mean(0), min(1.0, len(missed) / _DRIFT_FRAMES))
-        drift = blur(self._drift, 1.0)
         # Six deviations of what averaging and blurring leave of the noise.
-        drift *= (drift.abs() * (2 * _DRIFT_FRAMES) ** 0.5 / 0.3 - 5).clamp_(0, 2) / 2
-        if drift.any():
+        drift = blur(self._drift, 1.0)
+        excess = drift.abs().mul_((2 * _DRIFT_FRAMES) ** 0.5 / 0.3).sub_(5)
+        if excess.max() > 0:
+            drift *= excess.clamp_(0, 2) / 2
             enlarged = F.interpolate(drift[None, None], scale_factor=2, mode="bilinear")[0, 0] / 2
             enlarged = enlarged[: missed.shape[1], : missed.shape[2]]
             estimate += enlarged

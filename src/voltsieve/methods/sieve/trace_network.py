@@ -9,8 +9,8 @@ from voltsieve.methods.sieve.spectrum import moving_mean
 
 WIDTH = 32
 DILATIONS = (1, 2, 4, 8, 1)
-# Samples further away than this hardly matter to the correction.
-REACH = 32
+# The convolutions see no further than this many samples.
+REACH = 3 + sum(DILATIONS)
 _INPUTS, _SUMMARIES, _SETTINGS = 6, 6, 3
 
 
