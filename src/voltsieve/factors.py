@@ -73,11 +73,9 @@ def _render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, co
         frames, origins = np.empty((len(courses), height, width), np.float32), arrays["origins"][time]
         for origin in np.unique(origins, axis=0):
             top, left, chosen = origin[0] + rows.start, origin[1] + columns.start, (origins == origin).all(1)
-            frames[chosen] = np.tensordot(
-                courses[chosen], arrays["images"][:, top : top + height, left : left + width], 1
-            )
+            frames[chosen] = _product(courses[chosen], arrays["images"][:, top : top + height, left : left + width])
     else:
-        frames = np.tensordot(courses, arrays["images"][:, rows, columns], 1)
+        frames = _product(courses, arrays["images"][:, rows, columns])
     if "spot_places" in arrays:
         pixels = shape[1] * shape[2]
         spots = slice(*np.searchsorted(arrays["spot_places"], [time.start * pixels, time.stop * pixels]))
@@ -89,3 +87,8 @@ def _render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, co
     if "weights" in arrays:
         frames *= arrays["weights"][rows, columns]
     return frames
+
+
+def _product(courses: np.ndarray, images: np.ndarray) -> np.ndarray:
+    # For a single frame, BLAS gains nothing, and its threads keep spinning while a viewer wants to draw.
+    return np.einsum("tk,kyx->tyx", courses, images) if len(courses) == 1 else np.tensordot(courses, images, 1)

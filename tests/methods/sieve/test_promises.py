@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage, signal
 
 import voltsieve
+from voltsieve.simulation import simulate
 
 
 def denoise(noisy, **how):
@@ -200,6 +201,14 @@ def test_motion_is_followed(stage, kind):
     denoised = denoise(noisy)
     assert scene.gain(noisy, denoised, clean) > least_gain
     assert_spikes_kept(scene, denoised, clean, regions, spikes)
+
+
+def test_cells_near_the_edge_keep_their_spikes_under_motion_and_a_restless_background(stage):
+    simulation = simulate("widefield", frames=3000, shape=(96, 128), motion=2, seed=1)
+    movies = np.asarray(voltsieve.denoise(simulation.noisy)), np.asarray(simulation.clean)
+    cells = [(mask, spikes) for mask, spikes in zip(simulation.masks, simulation.spikes, strict=True) if len(spikes)]
+    got, true = (np.array([stage.heights(movie, *cell).mean() for cell in cells]) for movie in movies)
+    assert np.mean(got / true) > 0.65
 
 
 def test_the_cameras_own_marks_stay_put_while_the_sample_moves(stage):

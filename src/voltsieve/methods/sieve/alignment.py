@@ -124,7 +124,9 @@ def remove_subpixel_motion(tile: Tile, origins: torch.Tensor) -> tuple[Subpixel,
     copies = (copies * weights).flatten(1)
     basis = orthonormal(courses)
     measured = basis @ flat
-    fitted = measured @ duals(copies)[1].T @ copies
+    # The background resembles the courses by chance, and has no detail.
+    sharp, sharp_copies = (motion.detail(some.view(-1, height, width)).flatten(1) for some in (measured, copies))
+    fitted = sharp @ duals(sharp_copies)[1].T @ copies
     # Detail finer than a pixel is missing from the mean, and shows only here.
     # Anything broader is the cells' activity, which resembles the courses by chance.
     rest = (measured - fitted).view(-1, height, width)
