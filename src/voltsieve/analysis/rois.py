@@ -12,6 +12,8 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from voltsieve.errors import VoltsieveError
+from voltsieve.io.views import CroppedMovie
+from voltsieve.movie import Movie
 
 MOST_ROIS = 20_000
 _LINES = ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE
@@ -85,6 +87,13 @@ class Rois:
                 raise VoltsieveError(f"ROI {name!r} has no free pixels around it. Leave out --background.")
             rings.append(ring)
         return Rois(self.names, rings, self.shape)
+
+
+def rois_for(movie: Movie, path: Path) -> Rois:
+    """The regions in a file, for that movie. ImageJ's do not say whether they were drawn before or after a crop."""
+    if isinstance(movie, CroppedMovie) and any(movie.origin[1:]):
+        raise VoltsieveError("With --crop it is not clear where the ROIs lie. Crop first, and draw them on the result.")
+    return read_rois(path, movie.shape[1:])
 
 
 def read_rois(path: Path, shape: tuple[int, int]) -> Rois:

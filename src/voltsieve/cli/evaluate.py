@@ -37,7 +37,7 @@ def evaluate(
     memory
         The most memory to use for frames.
     """
-    from voltsieve.analysis.rois import read_rois
+    from voltsieve.analysis.rois import rois_for
     from voltsieve.analysis.truth import read_truth
     from voltsieve.engine.executor import Executor
     from voltsieve.jobs.evaluate import evaluate_movie
@@ -47,7 +47,7 @@ def evaluate(
         WHOLE.open(denoised),
         before,
         read_truth(truth).part(choice.frames, choice.crop) if truth else None,
-        read_rois(rois, before.shape[1:]) if rois else None,
+        rois_for(before, rois) if rois else None,
         Executor(memory=memory, progress=True),
     )
     print(dumps(evaluation.as_json(), indent=2) if json else evaluation)

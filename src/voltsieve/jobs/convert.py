@@ -9,7 +9,6 @@ from voltsieve.engine.executor import Executor
 from voltsieve.errors import VoltsieveError
 from voltsieve.io import check_output, write_movie
 from voltsieve.io.formats import output_format
-from voltsieve.io.views import CroppedMovie
 from voltsieve.movie import Movie
 
 
@@ -28,8 +27,6 @@ def convert_to_file(
     is_nwb = output_format(output).name == "NWB"
     if (roi_file or session) and not is_nwb:
         raise VoltsieveError("Only NWB holds ROIs and a session. End the output's name in .nwb, or leave those out.")
-    if roi_file and isinstance(movie, CroppedMovie) and any(movie.origin[1:]):
-        raise VoltsieveError("With --crop it is not clear where the ROIs lie. Crop first, and draw them on the result.")
     extras: dict[str, Any] = {"session": session} if is_nwb else {}
     check_output(output, movie, dtype or movie.dtype, overwrite=overwrite, **extras)
     if is_nwb and (roi_file or find_cells):
@@ -38,11 +35,11 @@ def convert_to_file(
 
 
 def _regions(movie: Movie, roi_file: Path | None, executor: Executor) -> dict[str, Any]:
-    from voltsieve.analysis.rois import read_rois
+    from voltsieve.analysis.rois import rois_for
     from voltsieve.analysis.segmentation import find_rois
     from voltsieve.analysis.traces import extract_traces
 
-    rois = read_rois(roi_file, movie.shape[1:]) if roi_file else find_rois(movie, executor)
+    rois = rois_for(movie, roi_file) if roi_file else find_rois(movie, executor)
     if not rois:
         return {}
     masks = (np.bincount(pixels, minlength=movie.size // len(movie)).reshape(rois.shape) > 0 for pixels in rois.pixels)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from voltsieve.analysis.rois import Rois, read_rois
+from voltsieve.analysis.rois import Rois, rois_for
 from voltsieve.analysis.segmentation import find_rois
 from voltsieve.analysis.spikes import Spikes, find_spikes
 from voltsieve.analysis.traces import extract_traces, relative_change, white_noise
@@ -51,7 +51,7 @@ def traces_to_folder(
     names = TABLES if roi_file else (*TABLES, LABELS)
     sources = [*movie.metadata.sources, *(raw.metadata.sources if raw else ()), *([roi_file] if roi_file else ())]
     check_files(folder, names, overwrite=overwrite, sources=sources)
-    rois = read_rois(roi_file, movie.shape[1:]) if roi_file else find_rois(movie, executor)
+    rois = rois_for(movie, roi_file) if roi_file else find_rois(movie, executor)
     if not rois:
         raise VoltsieveError("No cell was found: nothing spikes, and no spot is bright. Give ROIs with --rois.")
 

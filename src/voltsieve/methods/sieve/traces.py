@@ -74,19 +74,22 @@ class LiveTraceDenoiser:
         self._signs = torch.cat([torch.full_like(denoiser.noisy[:, :1], denoiser.sign) for denoiser in learnt])
         if len(noisy):
             self._gain = F.adaptive_avg_pool1d(wiener_gain(power_of(transform(noisy))).cpu(), length + 1).to(noisy)
+        self._spread = torch.cat([denoiser.traces for denoiser in learnt]).square().mean(1, keepdim=True).sqrt()
         self._lines = F.normalize(torch.stack([torch.ones(length), torch.linspace(-1, 1, length)])).to(noisy)
 
     def __call__(self, noisy: torch.Tensor, newest: int) -> torch.Tensor:
         """The last `newest` samples, at least, denoised."""
         if not len(noisy):
             return noisy
-        # Traces drift out of the range that the network learnt them in, so each is taken about its own trend.
+        # The filter mirrors each trace at its end, which would bend a trend.
         trend = noisy @ self._lines.T @ self._lines
-        noisy = (noisy - trend) * self._signs
-        linear = invert(transform(noisy) * self._gain)
-        noisy, linear = (traces[:, -newest - REACH :] for traces in (noisy, linear))
+        linear = trend + invert(transform(noisy - trend) * self._gain)
+        # Traces drift out of the range that the network learnt them in, and it reads their level.
+        level = trend[:, -1:]
+        drift = level - level.clamp(-self._spread, self._spread)
+        noisy, linear = ((traces[:, -newest - REACH :] - drift) * self._signs for traces in (noisy, linear))
         removed = noisy - _calm(self._network(noisy, linear, None, self._context)[0], noisy, linear, self._silent)
-        return trend[:, -noisy.shape[1] :] + (noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED)) * self._signs
+        return drift + (noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED)) * self._signs
 
 
 def _are_silent(traces: torch.Tensor) -> torch.Tensor:
