@@ -1,5 +1,7 @@
 """Rigid motion of the sample. A shift is (rows, columns): how far the sample lies from its usual place."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 
@@ -21,12 +23,12 @@ def slopes(image: torch.Tensor) -> torch.Tensor:
     return -torch.stack(torch.gradient(image))
 
 
-def is_moving(changes: torch.Tensor, mean: torch.Tensor, precision: torch.Tensor) -> bool:
-    """Whether (n, y, x) departures from the `mean` image, in units of the noise `1 / precision`, show motion.
+def is_moving(changes: torch.Tensor, mean: torch.Tensor, whiten: Callable[[torch.Tensor], torch.Tensor]) -> bool:
+    """Whether (n, y, x) departures from the `mean` image show motion. `whiten` has made their noise white.
 
     Activity can mimic a shift in one place. Only motion makes the whole picture change by its own slopes.
     """
-    directions = detail(slopes(blur(mean, 0.7)) * precision).flatten(1)
+    directions = detail(whiten(slopes(blur(mean, 0.7)))).flatten(1)
     norms = directions.norm(dim=1, keepdim=True).clamp(min=1e-12)
     directions, flat = directions / norms, changes.flatten(1)
     courses = directions @ flat.T

@@ -49,9 +49,11 @@ class Aligner:
 
     def sees_motion(self, tile: Tile) -> bool:
         sample = tile.frames[:: max(1, len(tile.frames) // 192)]
-        return motion.is_moving(sample, self._mean, tile.precision * self._typical) or motion.has_jumped(
-            self._pooled(sample[::3]), self._limit
-        )
+        # Noise that whole rows share would pass for a vertical shift.
+        whiten, precision = Whitener(tile.noise, tile.precision), tile.precision * self._typical
+        if motion.is_moving(whiten(sample), self._mean, lambda images: whiten(images * precision)):
+            return True
+        return motion.has_jumped(self._pooled(sample[::3]), self._limit)
 
     def follow(self, tile: Tile) -> None:
         """Set the (t, 2) `origins` of the tile's frames, and the `margins` by which the canvas is larger than they."""
