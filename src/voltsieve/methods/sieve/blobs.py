@@ -3,6 +3,7 @@
 import torch
 
 from voltsieve.analysis.filters import blur, blur_matrix
+from voltsieve.methods.sieve.layers import fast_precision
 
 # For frames pooled by four: cells of about 50 and 250 pixels.
 CELL_RADII = (0.75, 1.4)
@@ -10,8 +11,9 @@ CELL_RADII = (0.75, 1.4)
 
 def noise_skew(frames: torch.Tensor) -> torch.Tensor:
     """(y, x) skewness of the noise in (t, y, x) frames of unit variance. Few photons make bright outliers common."""
-    sample = frames[:: max(1, len(frames) // 600)].clamp(-6, 6)
-    return blur((sample * sample).mul_(sample).mean(0), 2.0).clamp(min=0)
+    sample = frames[:: max(1, len(frames) // 600)]
+    cubes = torch.stack([chunk.clamp(-6, 6).pow_(3).sum(0) for chunk in sample.split(32)])
+    return blur(cubes.sum(0) / len(sample), 2.0).clamp(min=0)
 
 
 def unskew(scores: torch.Tensor, skew: torch.Tensor) -> torch.Tensor:
@@ -20,17 +22,17 @@ def unskew(scores: torch.Tensor, skew: torch.Tensor) -> torch.Tensor:
 
 
 class Blobs:
-    """A Gaussian of `radius` pixels, and of unit length, around every pixel of a frame. Radius 0 is the pixel alone."""
+    """A Gaussian of `radius` pixels, and of unit length, around every pixel of a frame."""
 
     def __init__(self, skew: torch.Tensor, radius: float) -> None:
-        matrices = (blur_matrix(size, max(radius, 0.1), False, skew.device) for size in skew.shape)
+        matrices = (blur_matrix(size, radius, False, skew.device) for size in skew.shape)
         self._rows, self._columns = (matrix / matrix.norm(dim=1, keepdim=True) for matrix in matrices)
         self.skew = self._rows**3 @ skew @ self._columns.T**3
-        self._radius = radius
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
         """The response of each to (t, y, x) frames. White noise keeps its variance."""
-        return self._rows @ (frames @ self._columns.T) if self._radius else frames
+        with fast_precision(frames.device):
+            return (self._rows @ (frames @ self._columns.T)).float()
 
     def overlap(self, other: "Blobs") -> torch.Tensor:
         """(y, x): the product of the two kinds of blob at each place."""

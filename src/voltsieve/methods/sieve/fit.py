@@ -6,12 +6,12 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
+from voltsieve.analysis.filters import bin_frames
 from voltsieve.methods.sieve import search
 from voltsieve.methods.sieve.basis import localise, separate_cells
-from voltsieve.methods.sieve.blobs import CELL_RADII
 from voltsieve.methods.sieve.cells import bright_places
 from voltsieve.methods.sieve.level import Components, Level
-from voltsieve.methods.sieve.linalg import orthonormal
+from voltsieve.methods.sieve.linalg import combine, orthonormal
 from voltsieve.methods.sieve.spectrum import moving_mean
 from voltsieve.methods.sieve.traces import TraceDenoiser, denoise_roughly
 
@@ -36,13 +36,19 @@ def factorise(full: Level, half: Level) -> Components:
     traces[bodies] = TraceDenoiser(found.noisy[bodies], bodies[bodies], full.tile.loudness, full.tile.cuts).traces
     # Cells that are too faint to show in any other footprint show in that of the stimulus or rhythm that all follow.
     common = F.normalize(moving_mean(traces[bodies].sum(0, keepdim=True), 15), dim=1)
-    shared = full.denoise_images(torch.tensordot(common, full.frames, 1))
-    footprints = separate_cells(full.footprints(traces), shared, full.sigma, full.tile.clean_mean)
+    images = combine(torch.cat([common, _basis(traces)]), full.frames)
+    shared = full.denoise_images(images[:1])
+    footprints = separate_cells(full.footprints(images[1:]), shared, full.sigma, full.tile.clean_mean)
     return full.untangled(full.components(footprints, proven=True))
 
 
+def _basis(courses: torch.Tensor) -> torch.Tensor:
+    return orthonormal(courses - courses.mean(1, keepdim=True))
+
+
 def _refit(level: Level, courses: torch.Tensor) -> Components:
-    found = level.components(localise(level.footprints(courses), level.sigma, level.side))
+    footprints = level.footprints(combine(_basis(courses), level.frames))
+    found = level.components(localise(footprints, level.sigma, level.side))
     return found.with_traces(denoise_roughly(found.noisy))
 
 
@@ -72,11 +78,17 @@ def _widespread(level: Level, found: Components, most: int) -> torch.Tensor:
 def _cell_sized(bright: torch.Tensor, level: Level, found: Components, most: int) -> torch.Tensor:
     rest, cells = level.residual(found.footprints, found.traces), level.whiten(found.footprints[found.cells])
     # Bright places are likely to be active only in a scene where something is.
-    return search.find_local(rest, CELL_RADII, cells, bright & found.cells.any(), most)
+    return search.find_local(rest, cells, bright & found.cells.any(), most)
 
 
 def _pixel_sized(level: Level, found: Components, most: int) -> torch.Tensor:
     # Footprints are not yet known at this resolution, so whatever follows a known trace is taken out.
-    courses = orthonormal(found.noisy)
-    rest = level.residual(torch.tensordot(courses, level.frames, 1), courses)
-    return search.find_local(rest, (0.0,), rest[:0], rest.new_zeros((), dtype=torch.bool), most)
+    def unexplained(level: Level, traces: torch.Tensor) -> torch.Tensor:
+        courses = orthonormal(traces)
+        return level.residual(combine(courses, level.frames), courses)
+
+    # A single pixel's noise is known too roughly, and is too far from Gaussian, to judge single frames by.
+    specks = search.find_specks(unexplained(level.binned(4), bin_frames(found.noisy.T, 4).T))[: 4 * most]
+    if not len(specks):
+        return found.noisy[:0]
+    return search.distinct_traces(unexplained(level, found.noisy).flatten(1)[:, specks].T)[:most]

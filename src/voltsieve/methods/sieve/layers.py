@@ -19,7 +19,7 @@ def compress(values: torch.Tensor) -> torch.Tensor:
 
 
 def fast_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 for the hidden layers, on processors that multiply in it. Inputs and outputs stay float32."""
+    """bfloat16, on processors that multiply in it. For hidden layers and tests, never for values that are output."""
     return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and has_bfloat16(device))
 
 

@@ -1,18 +1,19 @@
 """A standardised tile at one resolution, and the least-squares steps between its footprints and traces."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from voltsieve.analysis.filters import pool
+from voltsieve.analysis.filters import bin_frames, pool
 from voltsieve.methods.sieve.basis import unmixing_for_denoising
 from voltsieve.methods.sieve.buffers import reused
 from voltsieve.methods.sieve.cells import are_cells, are_solid
 from voltsieve.methods.sieve.images import ImageDenoiser
 from voltsieve.methods.sieve.joining import join_parts
-from voltsieve.methods.sieve.linalg import duals, eigen, orthonormal, project
+from voltsieve.methods.sieve.linalg import duals, eigen, project
 from voltsieve.methods.sieve.overlaps import Overlap, untangle
 from voltsieve.methods.sieve.significance import activity, noise_edge
 from voltsieve.methods.sieve.tile import Tile, chunks
@@ -66,12 +67,19 @@ class Level:
             frames[span] = pool(self.frames[span], 2)
         return Level(self.tile, frames, 2 * self.side)
 
-    def footprints(self, courses: torch.Tensor) -> torch.Tensor:
-        """Denoised (k, y, x) footprints, of about one cell each, for traces of unit length that span `courses`."""
-        courses = orthonormal(courses - courses.mean(1, keepdim=True))
-        if not len(courses):
-            return self.frames[:0]
-        images = (courses @ self.frames.flatten(1)).view(-1, *self.frames.shape[1:])
+    def binned(self, count: int) -> "Level":
+        """The same, with `count` frames taken as one."""
+        level = copy(self)
+        level.tile = replace(self.tile, loudness=(bin_frames(self.tile.loudness.square(), count) / count**0.5).sqrt())
+        level.frames = reused("binned", (len(self.frames) // count, *self.frames.shape[1:]), self.frames.device)
+        for at in range(0, len(level.frames), 16):
+            level.frames[at : at + 16] = bin_frames(self.frames[count * at : count * (at + 16)], count)
+        return level
+
+    def footprints(self, images: torch.Tensor) -> torch.Tensor:
+        """Denoised (k, y, x) footprints, of about one cell each, that span `images` with independent unit noise."""
+        if not len(images):
+            return images
         unmixing = unmixing_for_denoising(self.whiten.decorrelate(images * self.sigma))
         footprints = self.denoise_images(torch.tensordot(unmixing, images, 1))
         # What many footprints share is too faint in each to be kept, and adds up in what was removed from them all.

@@ -15,13 +15,23 @@ def project(filters: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.conv2d(pixels, filters[:, :, None, None], dilation=2)[0, :, :, 0].contiguous()
 
 
+def combine(courses: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+    """(k, y, x): the sums of (t, y, x) frames that (k, t) courses weigh."""
+    if not len(courses) or frames.device.type != "cpu":
+        return torch.tensordot(courses, frames, 1)
+    # This is the gradient of `project`, and is faster than a matrix product for the same reason.
+    pixels, weights = (rows.view(1, len(rows), 1, -1).permute(0, 3, 1, 2) for rows in (frames, courses.T.contiguous()))
+    images = torch.nn.grad.conv2d_weight(pixels, (len(courses), frames[0].numel(), 1, 1), weights, dilation=2)
+    return images.view(-1, *frames.shape[1:])
+
+
 def eigen(symmetric: torch.Tensor, above: float) -> torch.Tensor:
     """The eigenvectors, as columns, whose eigenvalues exceed `above`, from the largest down."""
     matrix = symmetric.cpu()
     # Usually there are none, which a Cholesky factorisation shows far sooner.
     if not torch.linalg.cholesky_ex(above * torch.eye(len(matrix)) - matrix).info:
         return symmetric[:, :0]
-    values, vectors = torch.linalg.eigh(matrix.double())
+    values, vectors = torch.linalg.eigh(matrix)
     return vectors[:, values > above].flip(1).to(symmetric)
 
 

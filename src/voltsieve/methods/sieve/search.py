@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import bin_frames, local_maxima, pool
-from voltsieve.methods.sieve.blobs import Blobs, noise_skew, unskew
-from voltsieve.methods.sieve.linalg import eigen, orthonormal
+from voltsieve.methods.sieve.blobs import CELL_RADII, Blobs, noise_skew, unskew
+from voltsieve.methods.sieve.linalg import eigen, orthonormal, project
 from voltsieve.methods.sieve.significance import LONGEST_BIN, Activity, activity, bin_lengths, noise_edge
 
 # In standard errors: more than a tile of pure noise gives, and less where only likely places are tested.
@@ -31,37 +31,51 @@ def find_widespread(frames: torch.Tensor, most: int) -> torch.Tensor:
         if vectors.shape[1]:
             images = (vectors if wide else pooled @ vectors).T @ flat
             images = orthonormal(images - images @ footprints.T @ footprints)
-            footprints, traces = torch.cat([footprints, images]), torch.cat([traces, images @ frames.flatten(1).T])
+            footprints, traces = torch.cat([footprints, images]), torch.cat([traces, project(images, frames)])
     return traces
 
 
-def find_local(
-    frames: torch.Tensor, radii: tuple[float, ...], cells: torch.Tensor, likely: torch.Tensor, most: int
-) -> torch.Tensor:
-    """(k, t) traces with unit noise, of the blobs with those radii that are more active than noise.
+def find_local(frames: torch.Tensor, cells: torch.Tensor, likely: torch.Tensor, most: int) -> torch.Tensor:
+    """(k, t) traces with unit noise, of the cell-sized blobs that are more active than noise.
 
     Less evidence is asked for at the `likely` places. Two cells that overlap may have been taken for one,
     so the halves of the (n, y, x) `cells` are compared too.
     """
     halves = _halves(cells)
-    margins = activity(frames.flatten(1) @ halves.T) - _LIKELY_THRESHOLD
+    margins = activity(project(halves, frames).T) - _LIKELY_THRESHOLD
     scores, footprints, skew = [margins[margins > 0]], [halves[margins > 0]], noise_skew(frames)
-    for radius in radii:
+    for radius in CELL_RADII:
         blobs, gathered = Blobs(skew, radius), Activity(len(frames))
-        for chunk in frames.split(LONGEST_BIN * max(1, 2000 // skew.numel())):
+        for chunk in _chunks(frames):
             responses = blobs(chunk)
-            gathered.add_power(responses, unbinned=radius > 0)
-            # A single pixel's noise is known too roughly, and is too far from Gaussian, to judge single frames by.
-            if radius:
-                gathered.add_spikes(unskew(responses, blobs.skew))
+            gathered.add_power(responses)
+            gathered.add_spikes(unskew(responses, blobs.skew))
         margins = gathered.score() - torch.where(likely, _LIKELY_THRESHOLD, _THRESHOLD)
         peaks = (margins > 0) & local_maxima(margins)
         scores.append(margins[peaks])
         footprints.append(blobs.footprints(peaks.nonzero()))
     candidates = torch.cat(footprints)[torch.cat(scores).argsort(descending=True, stable=True)[: 4 * most]]
     # A cell shows at several radii, and a branched one at several places.
-    traces = candidates[_distinct(candidates, 0.3)] @ frames.flatten(1).T
-    return traces[_distinct(F.normalize(bin_frames(traces.T, 4).T, dim=1), 0.5)][:most]
+    return distinct_traces(project(candidates[_distinct(candidates, 0.3)], frames))[:most]
+
+
+def find_specks(frames: torch.Tensor) -> torch.Tensor:
+    """The flat indices of the single pixels that have more power than noise, from the most down."""
+    gathered = Activity(len(frames))
+    for chunk in _chunks(frames):
+        gathered.add_power(chunk)
+    scores = gathered.score()
+    peaks = ((scores > _THRESHOLD) & local_maxima(scores)).flatten().nonzero()[:, 0]
+    return peaks[scores.flatten()[peaks].argsort(descending=True, stable=True)]
+
+
+def _chunks(frames: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return frames.split(LONGEST_BIN * max(1, 3000 // frames[0].numel()))
+
+
+def distinct_traces(traces: torch.Tensor) -> torch.Tensor:
+    """Those of (k, t) traces that are unlike the ones before them."""
+    return traces[_distinct(F.normalize(bin_frames(traces.T, 4).T, dim=1), 0.5)]
 
 
 def _halves(cells: torch.Tensor) -> torch.Tensor:

@@ -35,11 +35,10 @@ class Activity:
         self._power: dict[int, torch.Tensor] = {}
         self._spikes: dict[int, torch.Tensor] = {}
 
-    def add_power(self, chunk: torch.Tensor, unbinned: bool = True) -> None:
+    def add_power(self, chunk: torch.Tensor) -> None:
         for length in bin_lengths(self._frames):
             chunk = bin_frames(chunk, min(length, 4))
-            if unbinned or length > 1:
-                self._power[length] = (chunk * chunk).sum(0) + self._power.get(length, 0)
+            self._power[length] = (chunk * chunk).sum(0) + self._power.get(length, 0)
 
     def add_spikes(self, chunk: torch.Tensor) -> None:
         """The likelihood ratio of noise with a few faint spikes, of either sign, against noise alone."""
