@@ -12,11 +12,13 @@ from voltsieve.analysis.filters import blur, local_maxima, pool
 # In pixels: a cell lies within the first radius, and its surroundings reach to the second.
 _INSIDE, _AROUND = 11, 15
 _LEAST_POWER = 40.0
-_BRANCH_POWER = 1500.0
+_BRANCH_POWER, _SHARED_POWER = 1500.0, 10_000.0
 _LEAST_AREA = 50
 # In the mean image, as a share of the contrast that the brighter known cells have there.
 _LEAST_CONTRAST = 0.4
 _LEAST_SHARPNESS = 0.15
+# Cells that all follow one stimulus can share a footprint, which is still sharper and smaller than the background's.
+_GROUP_SHARPNESS, _GROUP_AREA = 0.04, 1500
 _MOST_CANDIDATES = 150
 
 
@@ -53,15 +55,18 @@ def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Ten
 
     `shared` are further images of the cells' common signal. Cells that only the `mean` image shows come last.
     """
-    (height, width), cells = mean.shape, footprints[are_cells(footprints)]
     # The end of a stripe of background can be as compact as a cell, but is not as sharp.
-    cells = cells[_contrast(cells).abs().amax((1, 2)) ** 2 > _LEAST_SHARPNESS * cells.square().sum((1, 2))]
-    footprints = torch.cat([cells, shared, (mean - mean.mean())[None]])
+    sharpness = _contrast(footprints).abs().amax((1, 2)) ** 2 / footprints.square().sum((1, 2))
+    single = are_cells(footprints) & (sharpness > _LEAST_SHARPNESS)
+    several = ~single & (sharpness > _GROUP_SHARPNESS) & (_area(footprints) < _GROUP_AREA)
+    (height, width), cells, groups = mean.shape, footprints[single], footprints[several]
+    footprints = torch.cat([cells, groups, shared, (mean - mean.mean())[None]])
     contrast = _contrast(footprints)
     size = contrast.abs()
     main = size[: len(cells)].flatten(1).argmax(1)
     # What follows a cell this closely is its own branch: the search would have found a second cell so strong.
-    likely = (size**2 > _LEAST_POWER) & (size**2 < _BRANCH_POWER)
+    likely = (size**2 > _LEAST_POWER) & (size**2 < _SHARED_POWER)
+    likely[: len(cells)] &= size[: len(cells)] ** 2 < _BRANCH_POWER
     usual = size[-1].flatten()[main].quantile(0.8) if len(main) else size[-1].max()
     likely[-1] = contrast[-1] > _LEAST_CONTRAST * usual
     size[-1] /= size[-1].max().clamp(min=1e-20)
@@ -76,7 +81,7 @@ def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Ten
     rows, columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
     patches = footprints[owner[:, None, None], rows, columns] * signs[:, None, None]
     shapes, apart = _lift(patches, seen)
-    large = shapes.square().sum((1, 2)) ** 2 > _LEAST_AREA * shapes.pow(4).sum((1, 2))
+    large = _area(shapes) > _LEAST_AREA
 
     taken, found = [2 * complex(*divmod(place, size.shape[2])) for place in main.tolist()], []
     for index in (apart & large & are_solid(shapes)).nonzero()[:, 0].tolist():
@@ -85,6 +90,11 @@ def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Ten
             taken.append(place)
             found.append(torch.zeros_like(footprints[0]).index_put_((rows[index], columns[index]), shapes[index], True))
     return torch.stack(found) if found else footprints[:0]
+
+
+def _area(images: torch.Tensor) -> torch.Tensor:
+    """The number of pixels that hold most of the power of each of (n, y, x) images."""
+    return images.square().sum((1, 2)) ** 2 / images.pow(4).sum((1, 2))
 
 
 def _contrast(images: torch.Tensor) -> torch.Tensor:
