@@ -44,13 +44,13 @@ def neuron(rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """An integrate-and-fire cell as a camera sees it, with spikes of height 1; and its spikes alone."""
     membrane, synapse = log_uniform(rng, 3, 30), log_uniform(rng, 1.5, 12)
     drive = rng.uniform(0.05, 0.35) * unit(decay(rng.standard_normal(FRAMES), synapse))
-    kind = rng.random()
-    if kind < 0.45:
-        drive += episodes(rng) * (rng.uniform(0.7, 1.7) + 0.25 * wander(rng, 500))
+    if rng.random() < 0.45:
+        drive *= log_uniform(rng, 0.1, 1)
+        drive += episodes(rng) * (rng.uniform(0.8, 2) + 0.3 * wander(rng, 500))
     else:
         drive += rng.uniform(0.3, 1.1) + rng.uniform(0, 0.3) * wander(rng, log_uniform(rng, 30, 500))
     if rng.random() < 0.3:
-        drive += rng.uniform(0, 0.2) * rhythm(rng)
+        drive += rng.uniform(0, 0.3) * rhythm(rng)
     reset, fatigue, recovery = rng.uniform(0.2, 0.95), rng.uniform(0, 0.5), np.exp(-1 / log_uniform(rng, 10, 120))
     level, tired, last = 0.0, 0.0, -9
     below, events = np.empty(FRAMES), np.zeros(FRAMES * SUBSTEPS)
@@ -62,15 +62,23 @@ def neuron(rng: Generator) -> tuple[np.ndarray, np.ndarray]:
             events[frame * SUBSTEPS + rng.integers(SUBSTEPS)] = rng.uniform(0.8, 1)
         below[frame] = level
     if rng.random() < 0.3:
-        # Spikes that the voltage at this place does not foretell, down to a single one.
+        # Spikes that the voltage at this place foretells loosely or not at all, down to a single one.
         events[:] = 0
-        count = int(log_uniform(rng, 1, 150))
-        events[rng.integers(len(events), size=count)] = rng.uniform(0.7, 1, count)
+        hazard = np.exp(unit(below).clip(max=3) * rng.uniform(0, 2.5) * (rng.random() < 0.7)).clip(min=0.05)
+        at = rng.choice(FRAMES, int(log_uniform(rng, 1, 150)), p=hazard / hazard.sum())
+        if rng.random() < 0.3:
+            at = np.concatenate([at, at[::3] + rng.integers(3, 14)]) % FRAMES
+        events[at * SUBSTEPS + rng.integers(SUBSTEPS, size=len(at))] = rng.uniform(0.7, 1, len(at))
     time = (np.arange(30 * SUBSTEPS) + 0.5) / SUBSTEPS / log_uniform(rng, 0.12, 0.9 if rng.random() < 0.85 else 3)
     shape = time ** rng.uniform(0.5, 2.5) * np.exp(-1.4 * time)
-    shape /= ndimage.uniform_filter1d(shape, SUBSTEPS, mode="constant").max()
-    spikes = signal.oaconvolve(events, shape)[: len(events)].reshape(-1, SUBSTEPS).mean(1)
+    # A scanned pixel, or a short exposure, sees only a moment of each frame.
+    exposure = SUBSTEPS if rng.random() < 0.65 else 1
+    shape /= ndimage.uniform_filter1d(shape, exposure, mode="constant").max()
+    spikes = signal.oaconvolve(events, shape)[: len(events)].reshape(-1, SUBSTEPS)[:, -exposure:].mean(1)
     voltage = spikes + below * log_uniform(rng, 0.1, 0.5)
+    if rng.random() < 0.4:
+        frames = log_uniform(rng, 2, 20)
+        voltage += decay(np.roll(events.reshape(-1, SUBSTEPS).sum(1), 1), frames) * frames * rng.uniform(-0.2, 0.12)
     if rng.random() < 0.2:
         lag = log_uniform(rng, 0.4, 4)
         voltage, spikes = decay(voltage, lag), decay(spikes, lag)
@@ -95,7 +103,7 @@ def random_trace(rng: Generator) -> np.ndarray:
     kind = rng.random()
     if kind < 0.7:
         voltage, spikes = neuron(rng)
-        trace += voltage * (log_uniform(rng, 0.9, 14) if rng.random() < 0.8 else log_uniform(rng, 8, 150))
+        trace += voltage * (log_uniform(rng, 0.9, 12) if rng.random() < 0.8 else log_uniform(rng, 8, 150))
     elif kind < 0.8:
         trace += transients(rng) * log_uniform(rng, 1.5, 300)
     if rng.random() < (0.3 if kind < 0.8 else 0.9):

@@ -16,8 +16,10 @@ from random_images import SIDE, random_scene
 from random_traces import FRAMES, log_uniform, random_trace
 from safetensors.torch import save_file
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from voltsieve.analysis.filters import blur
+from voltsieve.engine.muon import Muon
 from voltsieve.methods import sieve
 from voltsieve.methods.sieve.image_network import ImageNetwork, Setting
 from voltsieve.methods.sieve.spectrum import wiener
@@ -36,7 +38,7 @@ def coin(chance: float, *shape: int) -> torch.Tensor:
 
 def trace_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
     network = TraceNetwork()
-    pool = torch.from_numpy(np.stack([random_trace(rng) for _ in range(20_000)]))
+    pool = torch.from_numpy(np.stack([random_trace(rng) for _ in range(40_000)]))
     spiking, quiet = pool[:, 1].any(1).nonzero()[:, 0], (~pool[:, 1].any(1)).nonzero()[:, 0]
 
     def loss() -> torch.Tensor:
@@ -53,7 +55,7 @@ def trace_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
         sign = 1 - 2 * (torch.rand(count, 1) < 0.5 - 0.47 * known).float()
         clean = (clean - clean.mean(1, keepdim=True)) * sign * spread(0.7, 1.4, count, 1)
         noisy = clean + torch.randn_like(clean) * spread(0.95, 1.05, count, 1)
-        emphasis, keeping = spread(1, 12, count, 1), cell * spread(0.1, 2, count, 1)
+        emphasis, keeping = spread(1, 10, count, 1) - 1, cell * spread(0.2, 3, count, 1)
         estimate = network(noisy, wiener(noisy), torch.cat([known, emphasis, keeping], 1))[0]
         error = ((estimate - clean) ** 2 * (1 + emphasis * spikes**2)).mean(1)
 
@@ -72,7 +74,7 @@ def trace_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
 
 def image_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
     network, count = ImageNetwork(), 10
-    pool = torch.from_numpy(np.stack([random_scene(rng) for _ in range(20_000)]))
+    pool = torch.from_numpy(np.stack([random_scene(rng) for _ in range(30_000)]))
 
     def loss() -> torch.Tensor:
         batch = pool[torch.randint(len(pool), (count,))].rot90(int(rng.integers(4)), (2, 3))
@@ -97,7 +99,7 @@ def image_task(rng: np.random.Generator) -> tuple[nn.Module, Loss]:
     return network, loss
 
 
-TASKS = {"traces": (trace_task, 40_000), "images": (image_task, 45_000)}
+TASKS = {"traces": (trace_task, 60_000), "images": (image_task, 100_000)}
 
 
 def main() -> None:
@@ -113,16 +115,22 @@ def main() -> None:
     network, loss = task(np.random.default_rng(0))
     network.to(memory_format=torch.channels_last)
     nn.init.zeros_(network.last.weight), nn.init.zeros_(network.last.bias)
-    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, steps, pct_start=0.05, cycle_momentum=False)
+    hidden = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d) and layer is not network.last]
+    kernels = [layer.weight for layer in hidden]
+    others = [weight for weight in network.parameters() if all(weight is not kernel for kernel in kernels)]
+    optimisers = [
+        Muon(kernels, rate=3e-3, decay=0.04, precision=torch.float32),
+        torch.optim.AdamW(others, 2e-3, betas=(0.9, 0.99), fused=True),
+    ]
+    schedules = [LambdaLR(optimiser, lambda step: min((step + 1) / 200, 1 - step / steps)) for optimiser in optimisers]
     losses, started = [], time.perf_counter()
     for step in range(1, steps + 1):
-        optimiser.zero_grad()
+        network.zero_grad()
         value = loss()
         value.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 0.5, error_if_nonfinite=True)
-        optimiser.step()
-        schedule.step()
+        for stepper in (*optimisers, *schedules):
+            stepper.step()
         losses.append(value.item())
         if step % 500 == 0 or step == steps:
             print(f"step {step}: loss {np.mean(losses[-500:]):.4f}, {time.perf_counter() - started:.0f} s", flush=True)

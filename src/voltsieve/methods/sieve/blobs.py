@@ -1,5 +1,7 @@
 """Matched filters for cell-sized patches."""
 
+from contextlib import nullcontext
+
 import torch
 
 from voltsieve.analysis.filters import blur, blur_matrix
@@ -31,7 +33,8 @@ class Blobs:
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
         """The response of each to (t, y, x) frames. White noise keeps its variance."""
-        with fast_precision(frames.device):
+        # For the few frames of a stream, changing precision would cost more than it saves.
+        with fast_precision(frames.device) if len(frames) > 32 else nullcontext():
             return (self._rows @ (frames @ self._columns.T)).float()
 
     def overlap(self, other: "Blobs") -> torch.Tensor:

@@ -87,10 +87,12 @@ class EventFinder:
     @staticmethod
     def _promising(rest: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
         """Those of (n, 3) places in the frames pooled by four that a rough search of `rest` does not rule out."""
+        if not len(places):
+            return places
         half = REACH // 2
         patches = F.pad(rest, (half, half + 3, half, half + 3)).unfold(1, REACH + 2, 2).unfold(2, REACH + 2, 2)
         scores = project(rough_templates(rest.device), patches[*places.T])
-        return places[_peak(scores.T[:, None]) > _PROMISING] if len(places) else places
+        return places[_peak(scores.T[:, None]) > _PROMISING]
 
     def _match(self, frame: torch.Tensor, y: int, x: int) -> tuple[torch.Tensor, float] | None:
         """The best template near a place of the frame pooled by four, and its height, if it is an event."""

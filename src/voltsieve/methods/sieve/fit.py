@@ -42,6 +42,14 @@ def factorise(full: Level, half: Level) -> Components:
     return full.untangled(full.components(footprints, proven=True))
 
 
+def find_cells(coarse: Level, most: int) -> Components:
+    """Up to `most` cells, in frames that are pooled by four and hold little else."""
+    nothing = coarse.frames.new_zeros(0, len(coarse.frames))
+    rest = coarse.residual(coarse.frames[:0], nothing)
+    traces = search.find_local(rest, rest[:0], bright_places(coarse.tile.clean_mean), most)
+    return _refit(coarse, denoise_roughly(traces))
+
+
 def _basis(courses: torch.Tensor) -> torch.Tensor:
     return orthonormal(courses - courses.mean(1, keepdim=True))
 

@@ -7,7 +7,7 @@ import torch
 
 def project(filters: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
     """(k, t): the product of (k, pixels) filters with each of (t, y, x) frames."""
-    if not len(filters) or frames.device.type != "cpu":
+    if not _worth_convolving(filters, frames):
         return filters @ frames.flatten(1).T
     # Torch's convolutions use the widest instructions on every maker's processor, and its matrix products do
     # not. The dilation changes nothing but the choice of library.
@@ -17,12 +17,16 @@ def project(filters: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
 
 def combine(courses: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
     """(k, y, x): the sums of (t, y, x) frames that (k, t) courses weigh."""
-    if not len(courses) or frames.device.type != "cpu":
+    if not _worth_convolving(courses, frames):
         return torch.tensordot(courses, frames, 1)
     # This is the gradient of `project`, and is faster than a matrix product for the same reason.
     pixels, weights = (rows.view(1, len(rows), 1, -1).permute(0, 3, 1, 2) for rows in (frames, courses.T.contiguous()))
     images = torch.nn.grad.conv2d_weight(pixels, (len(courses), frames[0].numel(), 1, 1), weights, dilation=2)
     return images.view(-1, *frames.shape[1:])
+
+
+def _worth_convolving(rows: torch.Tensor, frames: torch.Tensor) -> bool:
+    return frames.device.type == "cpu" and len(rows) > 0 and frames.numel() > 100_000
 
 
 def eigen(symmetric: torch.Tensor, above: float) -> torch.Tensor:

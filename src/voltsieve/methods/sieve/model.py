@@ -52,8 +52,8 @@ class BoxModel:
         self._half = full.halved()
         self.whiten, self.whiten_pooled = full.whiten, self._half.whiten
         found = factorise(full, self._half)
-        self.denoiser = TraceDenoiser(found.noisy, found.bodies, self.tile.loudness, cuts, found.overlaps)
-        self.found = found.with_traces(self.denoiser.traces)
+        denoiser = TraceDenoiser(found.noisy, found.bodies, self.tile.loudness, cuts, found.overlaps)
+        self.found = found.with_traces(denoiser.traces)
         self.delayed, delays = fit_propagation(self.found, self._half)
         self.images = torch.cat([self.found.footprints, delays, *([self.subpixel.images] if self.subpixel else [])])
         self.courses = torch.cat([self.found.traces, changes(self.found.traces, cuts)[self.delayed], motion])

@@ -1,5 +1,7 @@
 """The network that denoises traces. `scripts/sieve_networks` trains it on random ones."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -8,10 +10,28 @@ from voltsieve.methods.sieve.layers import compress, fast_precision
 from voltsieve.methods.sieve.spectrum import moving_mean
 
 WIDTH = 32
-DILATIONS = (1, 2, 4, 8, 1)
-# The convolutions see no further than this many samples.
-REACH = 3 + sum(DILATIONS)
+# The middle stage takes this many samples as one. That lets it see the last few spikes, and a cell's rhythm.
+_STRIDE = 4
+_DILATIONS = ((1, 2), (1, 2, 4, 8, 16), (2, 1))
 _INPUTS, _SUMMARIES, _SETTINGS = 6, 6, 3
+
+
+class _Stage(nn.Module):
+    """Residual convolutions of (n, channel, 1, t) features, each scaled and shifted to suit the whole trace."""
+
+    def __init__(self, dilations: tuple[int, ...]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, (1, 3), padding=(0, d), dilation=(1, d)) for d in dilations)
+        self.modulate = nn.Sequential(nn.Linear(2 * WIDTH, 64), nn.SiLU(), nn.Linear(64, 2 * WIDTH * len(dilations)))
+
+    def context(self, hidden: torch.Tensor, summary: torch.Tensor) -> torch.Tensor:
+        return self.modulate(torch.cat([4 * hidden.permute(0, 2, 3, 1).mean((1, 2)).float(), summary], 1))
+
+    def forward(self, hidden: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
+        modulations = context[..., None, None].to(hidden.dtype).split(WIDTH, 1)
+        for layer, scale, shift in zip(self.layers, modulations[::2], modulations[1::2], strict=True):
+            hidden = hidden + F.silu(torch.addcmul(shift, layer(hidden), 1 + scale))
+        return hidden
 
 
 class TraceNetwork(nn.Module):
@@ -24,16 +44,14 @@ class TraceNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.first = nn.Conv2d(_INPUTS, WIDTH, (1, 7), padding=(0, 3))
-        self.layers = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, (1, 3), padding=(0, d), dilation=(1, d)) for d in DILATIONS)
+        self.stages = nn.ModuleList(map(_Stage, _DILATIONS))
+        self.down, self.up = nn.Conv2d(_STRIDE * WIDTH, WIDTH, 1), nn.Conv2d(WIDTH, _STRIDE * WIDTH, 1)
         self.last = nn.Conv2d(WIDTH, 2, 1)
         self.summarise = nn.Sequential(nn.Linear(_SUMMARIES + _SETTINGS, 64), nn.SiLU(), nn.Linear(64, WIDTH))
-        self.modulate = nn.ModuleList(
-            nn.Sequential(nn.Linear(2 * WIDTH, 64), nn.SiLU(), nn.Linear(64, 2 * WIDTH)) for _ in DILATIONS
-        )
 
     def empty_context(self, count: int) -> torch.Tensor:
         """Room for what the network learns of `count` whole traces: a scale and a shift for each layer."""
-        return self.last.weight.new_empty(count, len(DILATIONS), 2 * WIDTH)
+        return self.last.weight.new_empty(count, 2 * WIDTH * sum(map(len, _DILATIONS)))
 
     def forward(
         self,
@@ -48,18 +66,27 @@ class TraceNetwork(nn.Module):
         step = torch.diff(noisy, dim=1, prepend=noisy[:, :1])
         inputs = compress(torch.stack([rest, fast, linear - slow, slow - slower, step, linear / 4], -1))
         summary = None if settings is None else self.summarise(_summarise(inputs, settings))
-        modulations = [] if known is None else list(known.unbind(1))
+        contexts = [] if known is None else list(known.split([2 * WIDTH * len(some) for some in _DILATIONS], 1))
+
+        def run(depth: int, hidden: torch.Tensor) -> torch.Tensor:
+            stage = cast(_Stage, self.stages[depth])
+            if summary is not None:
+                contexts.append(stage.context(hidden, summary))
+            return stage(hidden, contexts[depth])
+
         with fast_precision(noisy.device):
-            hidden = F.silu(self.first(inputs.permute(0, 2, 1)[:, :, None]))
-            for depth, layer in enumerate(self.layers):
-                if summary is not None:
-                    pooled = hidden.permute(0, 2, 3, 1).mean((1, 2)).float()
-                    modulations.append(self.modulate[depth](torch.cat([pooled * 4, summary], 1)))
-                scale, shift = modulations[depth][..., None, None].to(hidden.dtype).chunk(2, 1)
-                hidden = hidden + F.silu(torch.addcmul(shift, layer(hidden), 1 + scale))
-            correction, passed = self.last(hidden)[:, :, 0].float().unbind(1)
+            padded = F.pad(inputs, (0, 0, 0, -noisy.shape[1] % _STRIDE))
+            fine = run(0, F.silu(self.first(padded.permute(0, 2, 1)[:, :, None])))
+            coarse = run(1, self.down(_regroup(fine, _STRIDE * WIDTH)))
+            outputs = self.last(run(2, fine + _regroup(self.up(coarse), WIDTH)))
+        correction, passed = outputs[:, :, 0, : noisy.shape[1]].float().unbind(1)
         # The second term lets an event of any size through whole.
-        return linear + correction + torch.sigmoid(passed - 3) * rest, torch.stack(modulations, 1)
+        return linear + correction + torch.sigmoid(passed - 3) * rest, torch.cat(contexts, 1)
+
+
+def _regroup(hidden: torch.Tensor, channels: int) -> torch.Tensor:
+    """Trade the samples of (n, channel, 1, t) features for channels, or the reverse."""
+    return hidden.permute(0, 2, 3, 1).reshape(len(hidden), 1, -1, channels).permute(0, 3, 1, 2)
 
 
 def _summarise(inputs: torch.Tensor, settings: torch.Tensor) -> torch.Tensor:

@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 
 from voltsieve.methods.sieve.layers import pretrained
 from voltsieve.methods.sieve.overlaps import Overlap
 from voltsieve.methods.sieve.significance import Activity
 from voltsieve.methods.sieve.spectrum import invert, moving_mean, oscillations, power_of, transform, wiener, wiener_gain
-from voltsieve.methods.sieve.trace_network import REACH, TraceNetwork
+from voltsieve.methods.sieve.trace_network import TraceNetwork
 
 _SAMPLES_PER_BATCH = 16_000
 # The network's weights for errors at spikes and for keeping their mean height, in cells and elsewhere.
 _CELL_SETTINGS, _OTHER_SETTINGS = (3.0, 1.0), (1.5, 0.0)
 # Whatever the network makes of an unfamiliar trace, it may remove no more than noise could be.
-_MOST_REMOVED = 4.5
+MOST_REMOVED = 4.5
 # The height up to which spikes could hide in a trace that shows no sign of them.
 _FAINT = 1.2
 
 
 def denoise_roughly(traces: torch.Tensor) -> torch.Tensor:
     """The linear estimate, with the peaks that it misses: good enough to fit footprints to."""
-    if not len(traces):
-        return traces
-    linear = wiener(traces)
-    rest = traces - linear
+    return with_peaks(wiener(traces), traces) if len(traces) else traces
+
+
+def with_peaks(linear: torch.Tensor, noisy: torch.Tensor) -> torch.Tensor:
+    rest = noisy - linear
     return linear + rest * (rest.abs() - 2.5).clamp(0, 1)
 
 
@@ -45,9 +45,9 @@ class TraceDenoiser:
         cuts: list[int],
         overlaps: Sequence[Overlap] = (),
     ) -> None:
-        self.noisy, self._network = noisy, pretrained(TraceNetwork, "traces", noisy.device)
+        self._network = pretrained(TraceNetwork, "traces", noisy.device)
         self._settings, self.sign = _choose_settings(noisy, cells)
-        self.silent = _are_silent(noisy / loudness)
+        self._silent = are_silent(noisy / loudness)
         self.traces, self.context = torch.empty_like(noisy), self._network.empty_context(len(noisy))
         step = max(1, _SAMPLES_PER_BATCH // noisy.shape[1])
         for rows in (slice(at, at + step) for at in range(0, len(noisy), step)):
@@ -76,43 +76,14 @@ class TraceDenoiser:
         steady = linear + (noisy - linear) / loudness
         estimate, context = self._network(steady, linear, self._settings[rows] if context is None else None, context)
         # The network knows only what it was trained on. What it removed must look like noise, or goes back.
-        removed = steady - _calm(estimate, steady, linear, self.silent[rows])
+        removed = steady - _calm(estimate, steady, linear, self._silent[rows])
         spectrum = transform(removed)
         kept = torch.where(oscillations(power_of(transform(steady))), 1, wiener_gain(power_of(spectrum), caution=4.0))
         removed = invert(spectrum * (1 - kept))
-        return noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED) * loudness, context
+        return noisy - removed.clamp(-MOST_REMOVED, MOST_REMOVED) * loudness, context
 
 
-class LiveTraceDenoiser:
-    """Denoises the newest samples of further stretches, `length` long, of the traces that `learnt` have seen."""
-
-    def __init__(self, learnt: list[TraceDenoiser], length: int) -> None:
-        noisy = torch.cat([denoiser.noisy for denoiser in learnt])
-        self._network = pretrained(TraceNetwork, "traces", noisy.device)
-        self._context = torch.cat([denoiser.context for denoiser in learnt])
-        self._silent = torch.cat([denoiser.silent for denoiser in learnt])
-        self._signs = torch.cat([torch.full_like(denoiser.noisy[:, :1], denoiser.sign) for denoiser in learnt])
-        if len(noisy):
-            self._gain = F.adaptive_avg_pool1d(wiener_gain(power_of(transform(noisy))).cpu(), length + 1).to(noisy)
-        self._spread = torch.cat([denoiser.traces for denoiser in learnt]).square().mean(1, keepdim=True).sqrt()
-        self._lines = F.normalize(torch.stack([torch.ones(length), torch.linspace(-1, 1, length)])).to(noisy)
-
-    def __call__(self, noisy: torch.Tensor, newest: int) -> torch.Tensor:
-        """The last `newest` samples, at least, denoised."""
-        if not len(noisy):
-            return noisy
-        # The filter mirrors each trace at its end, which would bend a trend.
-        trend = noisy @ self._lines.T @ self._lines
-        linear = trend + invert(transform(noisy - trend) * self._gain)
-        # Traces drift out of the range that the network learnt them in, and it reads their level.
-        level = trend[:, -1:]
-        drift = level - level.clamp(-self._spread, self._spread)
-        noisy, linear = ((traces[:, -newest - REACH :] - drift) * self._signs for traces in (noisy, linear))
-        removed = noisy - _calm(self._network(noisy, linear, None, self._context)[0], noisy, linear, self._silent)
-        return drift + (noisy - removed.clamp(-_MOST_REMOVED, _MOST_REMOVED)) * self._signs
-
-
-def _are_silent(traces: torch.Tensor) -> torch.Tensor:
+def are_silent(traces: torch.Tensor) -> torch.Tensor:
     """(n, 1): the traces whose highest peaks are no more than noise has."""
     # Frames two away stand in for the baseline, since a spike may fill its neighbours.
     baseline = (moving_mean(traces, 11) * 11 - moving_mean(traces, 3) * 3) / 8 if len(traces) else traces
@@ -123,7 +94,7 @@ def _are_silent(traces: torch.Tensor) -> torch.Tensor:
 
 def _calm(estimate: torch.Tensor, noisy: torch.Tensor, linear: torch.Tensor, silent: torch.Tensor) -> torch.Tensor:
     """Keep the network from making spikes of a silent cell's noise. What noise cannot reach still passes."""
-    ceiling = torch.where(silent, _FAINT + 3 * ((noisy - linear).abs() - _MOST_REMOVED).clamp(min=0), torch.inf)
+    ceiling = torch.where(silent, _FAINT + 3 * ((noisy - linear).abs() - MOST_REMOVED).clamp(min=0), torch.inf)
     return linear + torch.clamp(estimate - linear, -ceiling, ceiling)
 
 
