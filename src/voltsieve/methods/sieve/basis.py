@@ -50,7 +50,7 @@ def localise(footprints: torch.Tensor, sigma: torch.Tensor, side: int) -> torch.
 
 
 def separate_cells(
-    footprints: torch.Tensor, shared: torch.Tensor, sigma: torch.Tensor, mean: torch.Tensor
+    footprints: torch.Tensor, shared: torch.Tensor, sigma: torch.Tensor, mean: torch.Tensor, faint: bool
 ) -> torch.Tensor:
     """Localised footprints, with further ones for the cells that were hidden inside them.
 
@@ -60,7 +60,7 @@ def separate_cells(
     # The second pass sees the cells that their neighbours hid from the first.
     for extra in (shared, shared[:0]) if len(basis) else ():
         strengths = (footprints.flatten(1) @ duals(basis.flatten(1))[1].T).norm(dim=0)
-        hidden = hidden_cells(basis * strengths[:, None, None] * sigma, extra * sigma, mean) / sigma
+        hidden = hidden_cells(basis * strengths[:, None, None] * sigma, extra * sigma, mean, faint) / sigma
         if not len(hidden):
             break
         compact = are_cells(basis)

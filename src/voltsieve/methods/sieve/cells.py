@@ -50,25 +50,26 @@ def bright_places(mean: torch.Tensor) -> torch.Tensor:
     return contrast > contrast.flatten().sort().values[3 * contrast.numel() // 4]
 
 
-def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Tensor) -> torch.Tensor:
+def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Tensor, faint: bool) -> torch.Tensor:
     """(n, y, x) footprints of the cells that lie inside those of others, whose traces have unit length.
 
     `shared` are further images of the cells' common signal. Cells that only the `mean` image shows come last.
+    Unless the known cells are `faint`, one that is as bright or as active as they would have been found by its spikes.
     """
     # The end of a stripe of background can be as compact as a cell, but is not as sharp.
     sharpness = _contrast(footprints).abs().amax((1, 2)) ** 2 / footprints.square().sum((1, 2))
     single = are_cells(footprints) & (sharpness > _LEAST_SHARPNESS)
-    several = ~single & (sharpness > _GROUP_SHARPNESS) & (_area(footprints) < _GROUP_AREA)
+    several = ~single & (sharpness > _GROUP_SHARPNESS) & (_area(footprints) < _GROUP_AREA) & faint
     (height, width), cells, groups = mean.shape, footprints[single], footprints[several]
     footprints = torch.cat([cells, groups, shared, (mean - mean.mean())[None]])
     contrast = _contrast(footprints)
     size = contrast.abs()
     main = size[: len(cells)].flatten(1).argmax(1)
     # What follows a cell this closely is its own branch: the search would have found a second cell so strong.
-    likely = (size**2 > _LEAST_POWER) & (size**2 < _SHARED_POWER)
+    likely = (size**2 > _LEAST_POWER) & (size**2 < (_SHARED_POWER if faint else _BRANCH_POWER))
     likely[: len(cells)] &= size[: len(cells)] ** 2 < _BRANCH_POWER
     usual = size[-1].flatten()[main].quantile(0.8) if len(main) else size[-1].max()
-    likely[-1] = contrast[-1] > _LEAST_CONTRAST * usual
+    likely[-1] = (contrast[-1] > _LEAST_CONTRAST * usual) & faint
     size[-1] /= size[-1].max().clamp(min=1e-20)
     # The rim around a stronger peak is no cell.
     peaks = likely & local_maxima(size) & (blur(size * size, 4.0) < size**2)

@@ -12,12 +12,14 @@ from voltsieve.methods.sieve.basis import localise, separate_cells
 from voltsieve.methods.sieve.cells import bright_places
 from voltsieve.methods.sieve.level import Components, Level
 from voltsieve.methods.sieve.linalg import combine, orthonormal
-from voltsieve.methods.sieve.spectrum import moving_mean
+from voltsieve.methods.sieve.spectrum import fast_part, moving_mean
 from voltsieve.methods.sieve.traces import TraceDenoiser, denoise_roughly
 
 MOST_COMPONENTS = 200
 # In frames of no more pixels than this, a single pixel may well be a whole cell.
 _SMALL_FRAME = 1024
+# In units of the noise: four times what the search needs.
+_HIGH_SPIKE = 12.0
 
 Search = Callable[[Level, Components, int], torch.Tensor]
 
@@ -38,7 +40,9 @@ def factorise(full: Level, half: Level) -> Components:
     common = F.normalize(moving_mean(traces[bodies].sum(0, keepdim=True), 15), dim=1)
     images = combine(torch.cat([common, _basis(traces)]), full.frames)
     shared = full.denoise_images(images[:1])
-    footprints = separate_cells(full.footprints(images[1:]), shared, full.sigma, full.tile.clean_mean)
+    footprints = separate_cells(
+        full.footprints(images[1:]), shared, full.sigma, full.tile.clean_mean, _are_faint(traces[bodies])
+    )
     return full.untangled(full.components(footprints, proven=True))
 
 
@@ -48,6 +52,11 @@ def find_cells(coarse: Level, most: int) -> Components:
     rest = coarse.residual(coarse.frames[:0], nothing)
     traces = search.find_local(rest, rest[:0], bright_places(coarse.tile.clean_mean), most)
     return _refit(coarse, denoise_roughly(traces))
+
+
+def _are_faint(traces: torch.Tensor) -> bool:
+    """Whether fewer than two of the cells' (k, t) traces have several high spikes."""
+    return len(traces) < 2 or int(((fast_part(traces, 9).abs() > _HIGH_SPIKE).sum(1) >= 5).sum()) < 2
 
 
 def _basis(courses: torch.Tensor) -> torch.Tensor:

@@ -12,7 +12,7 @@ from voltsieve.methods.sieve.propagation import changes
 from voltsieve.methods.sieve.roster import Roster
 from voltsieve.methods.sieve.tile import normalise
 
-_DRIFT_FRAMES, _LATELY, _MEAN_INTERVAL = 200, 700, 750
+_DRIFT_FRAMES, _LATELY, _MEAN_INTERVAL = 200, 700, 500
 
 
 class Follower:
@@ -22,7 +22,7 @@ class Follower:
         self.model, self._find_events = model, model.event_finder()
         model.forget_frames()
         tile, self.roster = model.tile, Roster(model)
-        self._place = (slice(None), *(slice(span.start, span.stop) for span in model.box.spans[1:]))
+        self.place = (slice(None), *(slice(span.start, span.stop) for span in model.box.spans[1:]))
         self._sigma, self._weights = tile.sigma, torch.from_numpy(model.box.pixel_weights).to(tile.mean)
         self._shifts, self._motion = tile.mean.new_zeros(2, 0), tile.mean.new_zeros(0, HISTORY)
         self._origins = torch.zeros(0, 2, dtype=torch.long)
@@ -37,7 +37,7 @@ class Follower:
 
     def observe(self, frames: np.ndarray) -> None:
         model, tile = self.model, self.model.tile
-        raw, device = frames[self._place], tile.mean.device
+        raw, device = frames[self.place], tile.mean.device
         # What is constant, missing or unknown is shown as it came.
         self._raw += list(raw)
         if model.aligner:
@@ -57,9 +57,9 @@ class Follower:
         self.roster.observe(standard, self._motion)
         self._frames = torch.cat([self._frames, standard])
 
-    def render(self, traces: torch.Tensor, out: torch.Tensor) -> None:
-        """Add this tile's part of the oldest frames held to `out`, given traces that end at the newest."""
-        model, held, count = self.model, len(self._frames), len(out)
+    def render(self, traces: torch.Tensor, count: int) -> np.ndarray:
+        """This tile's share of the oldest `count` frames that are held, given traces that end at the newest."""
+        model, held = self.model, len(self._frames)
         courses = torch.cat([traces[:, -held:], changes(traces, [])[model.delayed, -held:], self._motion[:, -held:]])
         estimate = torch.tensordot(courses[:, :count].T, self.roster.images, 1)
         missed = self._frames[:count] - estimate
@@ -73,8 +73,8 @@ class Follower:
         if self._any_unknown or self._gappy:
             raw = torch.from_numpy(np.array(self._raw[:count], np.float32)).to(frames)
             frames = torch.where(model.fixed | ~(raw + frames).isfinite(), raw, frames)
-        out[self._place].addcmul_(frames, self._weights)
         self._frames, self._raw = self._frames[count:], self._raw[count:]
+        return frames.mul_(self._weights).cpu().numpy()
 
     def _refine_mean(self, missed: torch.Tensor) -> None:
         """Let new frames into the mean image, whose own noise is half of the error that is left."""

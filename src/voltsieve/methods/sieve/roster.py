@@ -25,14 +25,14 @@ class Roster:
 
     def __init__(self, model: BoxModel) -> None:
         found, self._model, self.images = model.found, model, model.images
-        self._filters, self._cells, self._bodies = found.filters, found.cells, found.bodies
+        self._filters, self._bodies = found.filters, found.bodies
         # A stream starts by going over the last of its first frames again.
         self._past, self._recent = found.noisy[:, :-HISTORY], list[torch.Tensor]()
         self._residuals = deque[torch.Tensor](maxlen=_SEARCHED)
         self._crosstalk = self._motion_in(self._filters)
         self.latest = found.noisy[:, :0]
         """(k, HISTORY) noisy traces."""
-        self.habits = learn_habits(found.noisy, self._cells, self._bodies)
+        self.habits = learn_habits(found.noisy, self._bodies)
 
     def observe(self, frames: torch.Tensor, motion: torch.Tensor) -> None:
         """Take in standardised (t, y, x) frames, and the courses of the motion up to the last of them."""
@@ -53,10 +53,10 @@ class Roster:
         for footprint, trace in zip(found.footprints[found.cells], found.noisy[found.cells], strict=True):
             self._admit(footprint, F.pad(trace, (0, held)))
         self.latest = self._past[:, -HISTORY:]
-        self.habits = learn_habits(self._past, self._cells, self._bodies)
+        self.habits = learn_habits(self._past, self._bodies)
 
     def _admit(self, coarse: torch.Tensor, trace: torch.Tensor) -> None:
-        """Add the part of a footprint, pooled by four, that the known ones lack. Their filters then stay as they are."""
+        """Add the part of a footprint, pooled by four, that the known ones lack. Their filters need no change."""
         (height, width), count, whiten = self.images.shape[1:], len(self._filters), self._model.whiten
         image = F.interpolate(coarse[None, None], scale_factor=4, mode="bicubic")[0, :, :height, :width]
         image = image * (self._model.tile.precision > 0)
@@ -68,7 +68,7 @@ class Roster:
         self._filters = torch.cat([self._filters, whiten.transposed(whiten(new)).flatten(1)])
         self._crosstalk = self._motion_in(self._filters)
         self.images = torch.cat([self.images[:count], new, self.images[count:]])
-        self._cells, self._bodies = F.pad(self._cells, (0, 1), value=True), torch.cat([self._bodies, are_solid(image)])
+        self._bodies = torch.cat([self._bodies, are_solid(image)])
         # Its habits are learnt as if it had always been as it was lately.
         self._past = torch.cat([self._past, trace.repeat(1, _REMEMBERED // len(trace) + 1)[:, -self._past.shape[1] :]])
 

@@ -1,5 +1,6 @@
 """Denoising frames as they come from the camera, with what `sieve` learnt of the first ones."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ MOST_DELAY = 10
 _LEAST_DELAY = 2
 _MOST_AT_ONCE, _MOST_LEARNT = 100, 4096
 # Frames between a tile's reviews of its cells. The tiles take turns, so that no push takes long.
-_REVIEW_INTERVAL = 1200
+_REVIEW_INTERVAL = 1500
 
 
 class Stream:
@@ -32,9 +33,7 @@ class Stream:
     def __init__(self, first_frames: Any, *, device: str = "auto", memory: int | str = DEFAULT_MEMORY) -> None:
         movie, executor = open_movie(first_frames), Executor(memory=memory, device=device)
         if len(movie) < HISTORY:
-            raise VoltsieveError(
-                f"A stream learns from {HISTORY} frames or more, not {len(movie)}. 3,000 are advised."
-            )
+            raise VoltsieveError(f"A stream learns from {HISTORY} frames or more, not {len(movie)}. 3,000 are advised.")
         movie, self._shape = executor.stage(movie), movie.shape[1:]
         first = max(0, len(movie) - _MOST_LEARNT)
         boxes = [box.later(first) for box in cut((len(movie) - first, *self._shape))]
@@ -44,13 +43,17 @@ class Stream:
             return Follower(BoxModel(movie, box, executor.device))
 
         with single_threaded_torch():
-            self._followers = list(executor.map(learn, boxes, label="Learning", bytes_each=working_memory(boxes[0])))
-        self._denoise = LiveTraceDenoiser([follower.roster.habits for follower in self._followers])
+            followers = list(executor.map(learn, boxes, label="Learning", bytes_each=working_memory(boxes[0])))
+        count = min(executor.threads, len(followers)) if executor.device.type == "cpu" else 1
+        self._teams = [_Team(followers[index::count]) for index in range(count)]
+        self._pool = ThreadPoolExecutor(count)
         self._waiting: list[np.ndarray] = []
-        self._held, self._released, self._reviews = 0, -HISTORY, 0
-        for at in range(len(movie) - HISTORY, len(movie), _MOST_AT_ONCE):
-            self._observe(movie.read(at, at + _MOST_AT_ONCE))
-        self._release(self._held)
+        self._held = 0
+        # A thread keeps the number of cores that it first used.
+        with single_threaded_torch():
+            for at in range(len(movie) - HISTORY, len(movie), _MOST_AT_ONCE):
+                self._step(movie.read(at, at + _MOST_AT_ONCE), HISTORY)
+            self._step(movie.read(0, 1)[:0], 0)
 
     def push(self, frames: Any) -> np.ndarray:
         """Take one (y, x) frame or several (t, y, x), and return the float32 (t, y, x) frames that are now ready."""
@@ -71,33 +74,42 @@ class Stream:
             waiting = self._waiting[0] if len(self._waiting) == 1 else np.concatenate(self._waiting or ready)
             self._waiting = []
             for at in range(0, max(1, len(waiting)), _MOST_AT_ONCE):
-                self._observe(waiting[at : at + _MOST_AT_ONCE])
-                if self._held > hold:
-                    ready.append(self._release(self._held - hold))
+                ready.append(self._step(waiting[at : at + _MOST_AT_ONCE], hold))
         return ready[-1] if len(ready) <= 2 else np.concatenate(ready)
 
-    @torch.inference_mode()
-    def _observe(self, frames: np.ndarray) -> None:
-        if len(frames):
-            for follower in self._followers:
-                follower.observe(frames)
-            self._held += len(frames)
+    def _step(self, frames: np.ndarray, hold: int) -> np.ndarray:
+        """Take in frames, and give out all but the newest `hold`."""
+        held = self._held + len(frames)
+        count = max(0, held - hold)
+        ready, self._held = np.zeros((count, *self._shape), np.float32), held - count
+        for tiles in self._pool.map(lambda team: team.step(frames, held, count), self._teams):
+            for place, tile in tiles:
+                ready[place] += tile
+        return ready
+
+
+class _Team:
+    """The tiles that one core follows."""
+
+    def __init__(self, followers: list[Follower]) -> None:
+        self._followers, self._released, self._reviews = followers, -HISTORY, 0
+        self._denoise = LiveTraceDenoiser([follower.roster.habits for follower in followers])
 
     @torch.inference_mode()
-    def _release(self, count: int) -> np.ndarray:
-        """The oldest `count` of the frames that are held, denoised."""
+    def step(self, frames: np.ndarray, held: int, count: int) -> list[tuple[tuple[slice, ...], np.ndarray]]:
+        """Take in frames, so that `held` are held. Returns each tile's place and its share of the oldest `count`."""
+        for follower in self._followers if len(frames) else ():
+            follower.observe(frames)
+        if not count:
+            return []
         noisy = [follower.roster.latest for follower in self._followers]
-        traces = self._denoise(torch.cat(noisy), self._held + 1).split([len(some) for some in noisy])
-        frames = torch.zeros(count, *self._shape, device=traces[0].device)
-        for follower, own in zip(self._followers, traces, strict=True):
-            follower.render(own, frames)
-        self._held, self._released = self._held - count, self._released + count
-        self._review()
-        return frames.cpu().numpy()
-
-    def _review(self) -> None:
-        tiles = len(self._followers)
-        while self._released >= _REVIEW_INTERVAL * (0.6 + self._reviews / tiles):
-            self._followers[self._reviews % tiles].roster.review(self._held)
+        traces = self._denoise(torch.cat(noisy), held + 1).split([len(some) for some in noisy])
+        tiles = [
+            (follower.place, follower.render(own, count)) for follower, own in zip(self._followers, traces, strict=True)
+        ]
+        self._released += count
+        while self._released >= _REVIEW_INTERVAL * (0.5 + self._reviews / len(self._followers)):
+            self._followers[self._reviews % len(self._followers)].roster.review(held - count)
             self._denoise = LiveTraceDenoiser([follower.roster.habits for follower in self._followers])
             self._reviews += 1
+        return tiles

@@ -81,7 +81,7 @@ class TraceNetwork(nn.Module):
             outputs = self.last(run(2, fine + _regroup(self.up(coarse), WIDTH)))
         correction, passed = outputs[:, :, 0, : noisy.shape[1]].float().unbind(1)
         # The second term lets an event of any size through whole.
-        return linear + correction + torch.sigmoid(passed - 3) * rest, torch.cat(contexts, 1)
+        return linear + correction + torch.sigmoid(passed - 3) * rest, torch.cat(contexts, 1).float()
 
 
 def _regroup(hidden: torch.Tensor, channels: int) -> torch.Tensor:
