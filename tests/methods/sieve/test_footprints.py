@@ -45,7 +45,7 @@ def test_touching_parts_are_joined_only_if_they_share_their_spikes(stage, shared
 
 def test_a_cell_that_only_the_mean_image_shows_gets_a_footprint(stage):
     known, faint = discs(stage(frames=1), (16, 16), (44, 40))
-    found = hidden_cells(5 * known[None], known[None][:0], 100 + 20 * known + 15 * faint)
+    found = hidden_cells(5 * known[None], known[None][:0], 100 + 20 * known + 15 * faint, faint=True)
     assert len(found) == 1
     assert F.cosine_similarity(found.flatten(), faint.flatten(), 0) > 0.95
 
@@ -96,3 +96,10 @@ def test_overlapping_cells_keep_their_own_spikes(stage):
         height = scene.heights(clean, own & ~other, frames).mean()
         assert scene.heights(denoised, own & ~other, frames).mean() > 0.85 * height
         assert abs(scene.heights(denoised - clean, other & ~own, frames).mean()) < 0.1 * height
+
+
+def test_cells_that_share_one_footprint_get_one_each(stage):
+    cells = discs(stage(frames=1), *((y, x) for y in (12, 50) for x in (10, 32, 54)))
+    together, nothing = 4 * cells.sum(0, keepdim=True), torch.zeros(64, 64)
+    found = hidden_cells(together, together[:0], nothing, faint=True)
+    assert (F.normalize(found.flatten(1)) @ F.normalize(cells.flatten(1)).T).amax(0).min() > 0.9

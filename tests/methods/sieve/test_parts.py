@@ -11,9 +11,10 @@ import voltsieve
 from voltsieve.analysis.noise import NoiseModel
 from voltsieve.methods.sieve import run
 from voltsieve.methods.sieve.layout import BOX_VOXELS, cut
-from voltsieve.methods.sieve.linalg import duals, eigen, orthonormal
+from voltsieve.methods.sieve.linalg import combine, duals, eigen, orthonormal, project
 from voltsieve.methods.sieve.significance import activity, noise_edge
 from voltsieve.methods.sieve.spectrum import moving_mean, wiener
+from voltsieve.methods.sieve.traces import TraceDenoiser, are_plain
 from voltsieve.methods.sieve.unmix import rotate, unmix
 from voltsieve.methods.sieve.whitening import Whitener
 
@@ -131,3 +132,30 @@ def test_a_box_that_moves_too_far_for_its_memory_is_done_in_halves(stage, monkey
     denoised = voltsieve.denoise(noisy)
     assert max(len(patch.box[0]) for patch in denoised.patches) < 600
     assert scene.gain(noisy, denoised, clean) > 20
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (150, 31, 33)])
+def test_projecting_and_combining_are_matrix_products(shape):
+    rng = np.random.default_rng(0)
+    frames, courses, filters = (np.float32(rng.normal(size=size)) for size in (shape, (5, shape[0]), (5, *shape[1:])))
+    traces = project(torch.tensor(filters).flatten(1), torch.tensor(frames))
+    np.testing.assert_allclose(traces, np.einsum("kyx,tyx->kt", filters, frames), atol=1e-3)
+    images = combine(torch.tensor(courses), torch.tensor(frames))
+    np.testing.assert_allclose(images, np.einsum("kt,tyx->kyx", courses, frames), atol=1e-3)
+
+
+@pytest.mark.parametrize("strength", [3e2, 3e3, 3e4, 3e5])
+def test_no_signal_is_too_strong_for_the_trace_denoiser(strength):
+    rng, time = np.random.default_rng(0), np.arange(3000) / 3000
+    signals = [time, np.sin(90 * time), rng.random(3000) < 0.02, rng.normal(size=3000).cumsum(), rng.normal(size=3000)]
+    clean = torch.tensor(np.array(signals) * strength).float()
+    noisy = clean + torch.tensor(rng.normal(size=clean.shape)).float()
+    traces = TraceDenoiser(noisy, torch.ones(5, dtype=torch.bool), torch.ones(3000), []).traces
+    assert (traces - noisy).square().mean(1).max() < 1.3
+
+
+def test_only_traces_without_spikes_or_steps_are_plain():
+    rng = np.random.default_rng(0)
+    flicker, spikes = 8 * ndimage.gaussian_filter1d(rng.normal(size=4000), 1.5), 4 * (rng.random(4000) < 0.01)
+    signals = np.array([0 * flicker, flicker, spikes, 6 * (np.arange(4000) % 1000 < 500)])
+    assert are_plain(torch.tensor(signals + rng.normal(size=signals.shape)).float()).tolist() == [1, 1, 0, 0]

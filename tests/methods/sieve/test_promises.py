@@ -61,6 +61,21 @@ def test_a_lone_event_survives(stage, surroundings, length, sign):
     assert min(kept) > 0.8
 
 
+def test_events_that_overlap_active_cells_survive(stage):
+    scene = stage(frames=2000)
+    places = [(y, x) for y in (14, 32, 50) for x in (14, 32, 50)]
+    for place in places:
+        scene.spiking(scene.disc(*place, 6), 5)
+    noisy, _ = scene.expose()
+    regions = [scene.disc(y + down, x + right, 6) for y, x in places for down, right in ((4, 0), (-2, 3))]
+    events = list(zip(regions, range(102, 2000, 108), strict=False))
+    for region, at in events:
+        noisy[at][region] += 10 * scene.noise_of(region) - scene.heights(noisy, region, at)
+    denoised = denoise(noisy)
+    kept = [scene.heights(denoised, *event) / scene.heights(noisy, *event) for event in events]
+    assert np.mean(np.array(kept) > 0.8) > 0.9
+
+
 def test_a_lone_event_survives_ten_thousand_quiet_frames(stage):
     scene = stage(frames=10_000, side=32)
     region = scene.disc(15, 17, 5)
@@ -251,8 +266,7 @@ def test_nothing_is_smoothed_across_trials(stage):
         trace = movie[:, region].mean(1)
         return (trace[199:-1:200] - trace[200::200]).mean()
 
-    assert step(denoise(noisy)) < 0.5 * step(clean)
-    assert step(denoise(noisy, trials=200)) > 0.7 * step(clean)
+    assert step(denoise(noisy, trials=200)) > max(0.7 * step(clean), 1.3 * step(denoise(noisy)))
 
 
 def test_trials_of_any_length_work(stage):

@@ -57,3 +57,24 @@ def test_a_stream_refuses_too_few_frames_and_the_wrong_size(stage):
         stream.push(np.zeros((8, 8)))
     assert len(stream.flush()) == 0
     assert len(stream.push(noisy[:3])) + len(stream.flush()) == 3
+
+
+def test_a_stream_finds_a_cell_that_starts_to_spike_later(stage):
+    scene = stage(frames=4400, side=48)
+    scene.spiking(scene.disc(12, 12, 6), 8, count=60)
+    late, spikes = scene.disc(32, 30, 7), np.arange(1030, 4380, 45)
+    scene.add(late, 5.0 * np.isin(np.arange(4400), spikes), brighter=0.6)
+    noisy, clean = scene.expose()
+    live, _ = run(voltsieve.Stream(noisy[:1000]), noisy[1000:], 30)
+    later = spikes[spikes > 3400]
+    assert scene.heights(live, late, later - 1000).mean() > 0.6 * scene.heights(clean, late, later).mean()
+
+
+def test_a_stream_shows_a_corner_that_its_first_frames_never_did(stage):
+    scene, time = stage(frames=1100), np.arange(1100)
+    scene.three_cells()
+    # First down, then right, and only in the stream both at once.
+    scene.move(3.0 * np.column_stack([(abs(time - 200) < 80) | (time > 950), (abs(time - 500) < 80) | (time > 950)]))
+    noisy, clean = scene.expose()
+    live, _ = run(voltsieve.Stream(noisy[:900]), noisy[900:], 20)
+    assert np.abs(live - clean[900:]).max() < 6 * (noisy - clean).std()

@@ -1,14 +1,14 @@
 """The safety net: whatever stands plainly above the noise in one frame is put back, though no footprint has it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from voltsieve.analysis.filters import blur, local_maxima, pool
 from voltsieve.methods.sieve.blobs import CELL_RADII, Blobs, noise_skew, unskew
+from voltsieve.methods.sieve.layers import fast_precision
 from voltsieve.methods.sieve.linalg import project
 from voltsieve.methods.sieve.templates import REACH, SIDE, fine_templates, rough_templates
 
@@ -19,8 +19,11 @@ _CANDIDATE, _EVENT, _UNMISTAKABLE = 3.9, 6.6, 10.0
 _PROMISING = 5.0
 # Pooling hides more of a thin ring than of a filled shape.
 _RING_BONUS = 1.08
-# An event of which the model lacks less than this share is left as the model has it.
-_LEAST_LOSS = 0.05
+# The least that the model must lack of an event that it shows in part: in standard errors, and as a share.
+_SUSPECT, _SUSPECT_SHARE = 2.5, 0.2
+# An event of which the model lacks less than this share is left as the model has it. The second is for those that
+# were picked out for what they lack, which noise then has a larger part in.
+_LEAST_LOSS, _LEAST_SHORTFALL = 0.05, 0.15
 # In pixels: the side of the square of places where each template is tried.
 _FAR = 12
 
@@ -34,6 +37,9 @@ class Events:
     matches: list[tuple[torch.Tensor, float]] = field(default_factory=list)
     """Each fainter event's (y, x) template, of unit length, and its height."""
 
+    shortfalls: list[tuple[torch.Tensor, float]] = field(default_factory=list)
+    """The same for those that the model shows in part."""
+
     def restore(self, rest: torch.Tensor) -> torch.Tensor:
         """What to add to the frame of the model, given the (y, x) residual that the model leaves."""
         added = torch.zeros_like(rest)
@@ -44,6 +50,9 @@ class Events:
                 # Raw pixels are the safest, but too noisy a price for a part of an event.
                 added += around * (around > 0.05) * (rest - added if loss > 0.5 else blur(rest - added, 1.2, flat=True))
                 added += template * ((rest - added) * template).sum()
+        for template, height in self.shortfalls:
+            if (loss := ((rest - added) * template).sum()) / height > _LEAST_SHORTFALL:
+                added += template * loss
         return torch.where(_enlarge(self.raw, rest.shape), rest, added)
 
 
@@ -78,11 +87,30 @@ class EventFinder:
         found = {at: Events(raw[at]) for at in raw.flatten(1).any(1).nonzero()[:, 0].tolist()}
         places = self._promising(rest, peaks.nonzero())
         for some in places.split(16) if len(places) else ():
-            full = in_full(frames[some[:, 0]])
+            full = in_full(frames[some[:, 0]].cpu())
             for at, frame, place in zip(some[:, 0].tolist(), full, some[:, 1:].tolist(), strict=True):
                 if match := self._match(frame, *place):
                     found.setdefault(at, Events(raw[at])).matches.append(match)
         return {int(frames[at]): found[at] for at in sorted(found)}
+
+    def caught_in_part(
+        self, rest: torch.Tensor, shown: torch.Tensor, in_full: Callable[[torch.Tensor], torch.Tensor]
+    ) -> Iterator[tuple[int, tuple[torch.Tensor, float]]]:
+        """The frame, template and height of each event that the model shows too low, though what it lacks is not plain.
+
+        `shown` is what is brief in the model's frames. It and `rest` are pooled by four. `in_full` gives chosen frames
+        of their sum without the pooling.
+        """
+        lacking = torch.zeros_like(rest)
+        for blobs in (self._small, self._large):
+            missed, whole = blobs(rest), blobs(rest + shown)
+            missed, whole = missed.mul_(whole.sign()), whole.abs_()
+            suspect = (whole > _PROMISING) & (missed > (whole * _SUSPECT_SHARE).clamp_(min=_SUSPECT))
+            lacking = torch.maximum(lacking, missed * suspect)
+        frames = lacking.amax((1, 2)).nonzero()[:, 0]
+        for at, y, x in ((lacking[frames] > 0) & local_maxima(lacking[frames])).nonzero().tolist():
+            if match := self._match(in_full(frames[at : at + 1].cpu())[0], y, x):
+                yield int(frames[at]), match
 
     @staticmethod
     def _promising(rest: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
@@ -102,7 +130,8 @@ class EventFinder:
         window = (slice(4 * y, 4 * y + side), slice(4 * x, 4 * x + side))
         padding = (margin, margin + 4, margin, margin + 4)
         patch, inside = (F.pad(image, padding)[window] for image in (frame, torch.ones_like(frame)))
-        scores = project(templates.flatten(1), patch.unfold(0, SIDE, 1).unfold(1, SIDE, 1).flatten(0, 1).contiguous())
+        with fast_precision(frame.device):
+            scores = (templates.flatten(1) @ patch.unfold(0, SIDE, 1).unfold(1, SIDE, 1).reshape(_FAR**2, -1).T).float()
         if not inside.all():
             # At the edge of the frame a template is cut short.
             rows, columns = (inside.amax(axis).unfold(0, SIDE, 1).contiguous() for axis in (1, 0))
@@ -110,7 +139,8 @@ class EventFinder:
         evidence, best = (scores.abs() - discounts[:, None]).flatten().max(0)
         if evidence <= _EVENT:
             return None
-        score, (kind, top, left) = scores.flatten()[best], np.unravel_index(int(best), (len(templates), _FAR, _FAR))
+        score, (kind, place) = scores.flatten()[best], divmod(int(best), _FAR**2)
+        top, left = divmod(place, _FAR)
         template = F.pad(torch.zeros_like(frame), padding)
         template[window] = F.pad(templates[kind], (left, _FAR - 1 - left, top, _FAR - 1 - top)) * inside
         template = template[margin : -margin - 4, margin : -margin - 4] / template.norm()

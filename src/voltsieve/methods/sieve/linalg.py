@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch.nn.grad import conv2d_weight
 
 
 def project(filters: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
@@ -21,7 +22,7 @@ def combine(courses: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
         return torch.tensordot(courses, frames, 1)
     # This is the gradient of `project`, and is faster than a matrix product for the same reason.
     pixels, weights = (rows.view(1, len(rows), 1, -1).permute(0, 3, 1, 2) for rows in (frames, courses.T.contiguous()))
-    images = torch.nn.grad.conv2d_weight(pixels, (len(courses), frames[0].numel(), 1, 1), weights, dilation=2)
+    images = conv2d_weight(pixels, (len(courses), frames[0].numel(), 1, 1), weights, dilation=2)
     return images.view(-1, *frames.shape[1:])
 
 

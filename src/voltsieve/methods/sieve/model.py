@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from voltsieve.methods.sieve.fit import factorise
 from voltsieve.methods.sieve.layout import Box
 from voltsieve.methods.sieve.level import Level
 from voltsieve.methods.sieve.propagation import changes, fit_propagation
-from voltsieve.methods.sieve.spectrum import wiener
+from voltsieve.methods.sieve.restoring import restore_events
 from voltsieve.methods.sieve.tile import standardise
 from voltsieve.methods.sieve.traces import TraceDenoiser
 from voltsieve.methods.sieve.variation import fit_variation
@@ -24,8 +23,6 @@ from voltsieve.movie import Movie
 _FRAMES_PER_STEP = 128
 # Measured: the frames in float32, their pooled copies and one residual; then the noise sample and the networks.
 _BYTES_PER_VOXEL, _BYTES_PER_PIXEL, _BYTES_PER_BOX = 6.6, 5000, 25_000_000
-# A trace with no more peaks than this has too few to have given its footprint their shape.
-_RARE_PEAKS = 5
 
 
 class CanvasTooLarge(Exception):
@@ -84,25 +81,8 @@ class BoxModel:
 
     def events(self) -> Iterator[tuple[int, torch.Tensor]]:
         """The frames that lack something plain, in order, each with the standardised (y, x) image to add to it."""
-        courses, noisy = self.courses[: len(self._activity)], self.found.noisy
-        # A lone event that another footprint catches in part must still show at its full height.
-        plainer = courses.clone()
-        if len(noisy):
-            linear = wiener(noisy)
-            rare = ((self.found.traces - linear).abs() > 3).sum(1) <= _RARE_PEAKS
-            plainer[: len(noisy)][rare] = linear[rare]
-
-        def missed(courses: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
-            return self.tile.frames[frames] - torch.tensordot(courses[:, frames].T, self._activity, 1)
-
-        def in_full(start: int, frames: torch.Tensor) -> torch.Tensor:
-            return self.whiten(missed(plainer, start + frames) / self.tile.loudness[start + frames, None, None])
-
-        rest = self._half.residual(pool(self._activity, 2), plainer)
-        find_events = EventFinder(rest)
-        for start in range(0, len(rest), _FRAMES_PER_STEP):
-            for at, events in find_events(rest[start : start + _FRAMES_PER_STEP], partial(in_full, start)).items():
-                yield start + at, events.restore(missed(courses, torch.tensor([start + at]))[0])
+        courses = self.courses[: len(self._activity)]
+        return restore_events(self._half, self.whiten, self._activity, courses, self.found.cells)
 
     def forget_frames(self) -> None:
         """Free the frames, which are nearly all of the memory."""
