@@ -51,7 +51,7 @@ class FactorMovie(Movie):
             patch, corner = self.patches[index], self._bounds[index, :, 0]
             inside = map(slice, low[index] - corner, high[index] - corner)
             target = tuple(map(slice, low[index] - wanted[:, 0], high[index] - wanted[:, 0]))
-            frames[target] += _render(patch.arrays(), tuple(map(len, patch.box)), *inside)
+            _add(frames[target], patch.arrays(), tuple(map(len, patch.box)), *inside)
         return frames
 
 
@@ -66,26 +66,30 @@ def join_in_time(parts: Sequence[FactorMovie], metadata: Metadata) -> FactorMovi
     return FactorMovie((start, *parts[0].shape[1:]), patches, metadata)
 
 
-def _render(arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, columns: slice) -> np.ndarray:
-    """A part of the patch of `shape` that `arrays` describes."""
-    courses, height, width = arrays["courses"][time], rows.stop - rows.start, columns.stop - columns.start
-    if "origins" in arrays:
-        frames, origins = np.empty((len(courses), height, width), np.float32), arrays["origins"][time]
-        for origin in np.unique(origins, axis=0):
-            top, left, chosen = origin[0] + rows.start, origin[1] + columns.start, (origins == origin).all(1)
-            frames[chosen] = _product(courses[chosen], arrays["images"][:, top : top + height, left : left + width])
-    else:
-        frames = _product(courses, arrays["images"][:, rows, columns])
+def _add(target: np.ndarray, arrays: Arrays, shape: tuple[int, ...], time: slice, rows: slice, columns: slice) -> None:
+    """Add to `target` a part of the patch of `shape` that `arrays` describes."""
+    if len(arrays["images"]):
+        frames = _low_rank(arrays, time, rows, columns)
+        if "weights" in arrays:
+            frames *= arrays["weights"][rows, columns]
+        target += frames
     if "spot_places" in arrays:
         pixels = shape[1] * shape[2]
         spots = slice(*np.searchsorted(arrays["spot_places"], [time.start * pixels, time.stop * pixels]))
         t, y, x = np.unravel_index(arrays["spot_places"][spots], shape)
+        values = arrays["spot_values"][spots] * (arrays["weights"][y, x] if "weights" in arrays else 1)
         shown = (y >= rows.start) & (y < rows.stop) & (x >= columns.start) & (x < columns.stop)
-        frames[t[shown] - time.start, y[shown] - rows.start, x[shown] - columns.start] += arrays["spot_values"][spots][
-            shown
-        ]
-    if "weights" in arrays:
-        frames *= arrays["weights"][rows, columns]
+        target[t[shown] - time.start, y[shown] - rows.start, x[shown] - columns.start] += values[shown]
+
+
+def _low_rank(arrays: Arrays, time: slice, rows: slice, columns: slice) -> np.ndarray:
+    courses, height, width = arrays["courses"][time], rows.stop - rows.start, columns.stop - columns.start
+    if "origins" not in arrays:
+        return _product(courses, arrays["images"][:, rows, columns])
+    frames, origins = np.empty((len(courses), height, width), np.float32), arrays["origins"][time]
+    for origin in np.unique(origins, axis=0):
+        top, left, chosen = origin[0] + rows.start, origin[1] + columns.start, (origins == origin).all(1)
+        frames[chosen] = _product(courses[chosen], arrays["images"][:, top : top + height, left : left + width])
     return frames
 
 

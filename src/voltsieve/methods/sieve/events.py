@@ -20,7 +20,7 @@ _PROMISING = 5.0
 # Pooling hides more of a thin ring than of a filled shape.
 _RING_BONUS = 1.08
 # The least that the model must lack of an event that it shows in part: in standard errors, and as a share.
-_SUSPECT, _SUSPECT_SHARE = 2.5, 0.2
+_SUSPECT, _SUSPECT_SHARE = 2.8, 0.2
 # An event of which the model lacks less than this share is left as the model has it. The second is for those that
 # were picked out for what they lack, which noise then has a larger part in.
 _LEAST_LOSS, _LEAST_SHORTFALL = 0.05, 0.15
