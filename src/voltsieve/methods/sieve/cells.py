@@ -16,7 +16,8 @@ _BRANCH_POWER, _SHARED_POWER = 1500.0, 10_000.0
 _LEAST_AREA = 50
 # In the mean image, as a share of the contrast that the brighter known cells have there.
 _LEAST_CONTRAST = 0.4
-_LEAST_SHARPNESS = 0.15
+# A faint footprint that is not mostly a body may hold the branches of many cells, and its body is then taken out too.
+_LEAST_SHARPNESS, _FAINT_SHARPNESS = 0.15, 0.35
 # Cells that all follow one stimulus can share a footprint, which is still sharper and smaller than the background's.
 _GROUP_SHARPNESS, _GROUP_AREA = 0.04, 1500
 _MOST_CANDIDATES = 150
@@ -58,7 +59,7 @@ def hidden_cells(footprints: torch.Tensor, shared: torch.Tensor, mean: torch.Ten
     """
     # The end of a stripe of background can be as compact as a cell, but is not as sharp.
     sharpness = _contrast(footprints).abs().amax((1, 2)) ** 2 / footprints.square().sum((1, 2))
-    single = are_cells(footprints) & (sharpness > _LEAST_SHARPNESS)
+    single = are_cells(footprints) & (sharpness > (_FAINT_SHARPNESS if faint else _LEAST_SHARPNESS))
     several = ~single & (sharpness > _GROUP_SHARPNESS) & (_area(footprints) < _GROUP_AREA) & faint
     (height, width), cells, groups = mean.shape, footprints[single], footprints[several]
     footprints = torch.cat([cells, groups, shared, (mean - mean.mean())[None]])
