@@ -26,7 +26,7 @@ _CELL_SETTINGS, _OTHER_SETTINGS = (1.0, 1.0), (0.5, 0.0)
 # Whatever the network makes of an unfamiliar trace, it may remove no more than noise could be.
 MOST_REMOVED = 4.5
 # The height up to which spikes could hide in a trace that shows no sign of them.
-_FAINT = 1.2
+_FAINT = 1.5
 
 
 def denoise_roughly(traces: torch.Tensor) -> torch.Tensor:

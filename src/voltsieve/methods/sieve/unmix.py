@@ -5,7 +5,7 @@ import torch
 from voltsieve.methods.sieve.linalg import principal_axes
 
 _TAILS = 2.0
-_MOST_STEPS = 25
+_MOST_STEPS = 15
 
 
 def unmix(features: torch.Tensor, stiffness: float) -> torch.Tensor:
