@@ -36,7 +36,6 @@ class Events:
     """(y, x), pooled by two: where the raw pixels are kept."""
     matches: list[tuple[torch.Tensor, float]] = field(default_factory=list)
     """Each fainter event's (y, x) template, of unit length, and its height."""
-
     shortfalls: list[tuple[torch.Tensor, float]] = field(default_factory=list)
     """The same for those that the model shows in part."""
 

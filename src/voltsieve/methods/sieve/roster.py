@@ -49,7 +49,7 @@ class Roster:
         self._past, self._recent = torch.cat([self._past, *self._recent], 1)[:, -_REMEMBERED:], []
         rest = torch.stack(list(self._residuals))
         level = Level(replace(self._model.tile, loudness=rest.new_ones(len(rest))), rest.sub_(rest.mean(0)), 4)
-        found = find_cells(level, MOST_COMPONENTS - len(self._filters))
+        found = find_cells(level, max(0, MOST_COMPONENTS - len(self._filters)))
         for footprint, trace in zip(found.footprints[found.cells], found.noisy[found.cells], strict=True):
             self._admit(footprint, F.pad(trace, (0, held)))
         self.latest = self._past[:, -HISTORY:]

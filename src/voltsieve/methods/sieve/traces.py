@@ -59,10 +59,9 @@ class TraceDenoiser:
         # A cell's faintest spikes leave no sign, and are worth looking for all the same.
         self._learnt = cells.masked_scatter(~cells, ~are_plain(noisy[~cells] / loudness))
         self.traces, self.context = torch.empty_like(noisy), self._network.empty_context(len(noisy))
-        for chosen in (self._learnt, ~self._learnt):
-            for rows in (
-                chosen.nonzero()[:, 0].split(max(1, _SAMPLES_PER_BATCH // noisy.shape[1])) if chosen.any() else ()
-            ):
+        step = max(1, _SAMPLES_PER_BATCH // noisy.shape[1])
+        for chosen in filter(torch.any, (self._learnt, ~self._learnt)):
+            for rows in chosen.nonzero()[:, 0].split(step):
                 self.traces[rows], self.context[rows] = self._denoise_trials(rows, noisy[rows], loudness, cuts)
         # Telling a cell from its neighbours adds noise to its trace. Taking their denoised signals away does not.
         for group, products in overlaps:
