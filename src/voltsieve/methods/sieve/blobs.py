@@ -33,8 +33,8 @@ class Blobs:
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
         """The response of each to (t, y, x) frames. White noise keeps its variance."""
-        # For the few frames of a stream, changing precision would cost more than it saves.
-        with fast_precision(frames.device) if len(frames) > 32 else nullcontext():
+        # Each new shape in bfloat16 is compiled and kept, which pays only for the usual chunks.
+        with fast_precision(frames.device) if len(frames) % 64 == 0 else nullcontext():
             return (self._rows @ (frames @ self._columns.T)).float()
 
     def overlap(self, other: "Blobs") -> torch.Tensor:

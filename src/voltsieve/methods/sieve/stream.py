@@ -16,8 +16,8 @@ from voltsieve.methods.sieve.live_traces import HISTORY, LiveTraceDenoiser
 from voltsieve.methods.sieve.model import BoxModel, working_memory
 
 MOST_DELAY = 10
-# Every frame is seen with at least this many after it. Frames are handled in groups, which takes the other eight.
-_LEAST_DELAY = 2
+# Every frame is seen with at least this many after it. Frames are handled in groups, which takes the other nine.
+_LEAST_DELAY = 1
 _MOST_AT_ONCE, _MOST_LEARNT = 100, 4096
 # Frames between a tile's reviews of its cells. The tiles take turns, so that no push takes long.
 _REVIEW_INTERVAL = 1500
