@@ -179,3 +179,13 @@ def test_a_neighbour_s_copy_is_told_among_many_cells():
     traces[35] = 500 + 7 * true[33] + rng.normal(0, 1, 1500)
     rois = Rois.from_labels(np.arange(1, 41).repeat(5)[None])
     assert [cell for cell, own in enumerate(find_spikes(traces, rois)) if not len(own.frames)] == [21, 35]
+
+
+def test_a_faint_cell_with_many_spikes_is_found_beside_a_much_brighter_one():
+    rng = np.random.default_rng(0)
+    faint, frames = train(rng, 50, 1.5 + rng.exponential(1.4, 50).clip(max=4), shape=(1.0,))
+    bright = train(rng, 10, 8.0, shape=(1.0,))[0]
+    traces = 500 + np.array([bright, faint]) + [subthreshold(rng, 1.5), subthreshold(rng, 1.5)]
+    found = find_spikes(traces, camera_noise=np.ones(2))[1].frames
+    assert len(found) > 35
+    assert np.isin(found, frames).all()

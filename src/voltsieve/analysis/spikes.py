@@ -241,12 +241,15 @@ def _too_faint(cell: _Cell, width: int) -> bool:
     """Whether the peaks are no more than what a denoiser makes of noise, or smaller than any indicator's spikes."""
     assert cell.peaks
     count, height = len(cell.peaks.frames), _over_noise(cell, width)
-    # A denoiser lets the tallest peaks of noise through as spikes, and shrinks the lower of them.
-    before = np.interp(height, (1.3, 2.2, 3.5, 10), (2.3, 2.7, 3.1, 9.5))
-    by_chance = 0 if cell.raw else len(cell.brief) * special.ndtr(-before)
-    return (
-        height < (1.3 if count >= FEW else 3.5) or count < 1.5 * by_chance or cell.peaks.size < 1e-4 * cell.brightness
-    )
+    few = count < 1.5 * _by_chance(cell, width)
+    return height < (1.3 if count >= FEW else 3.5) or few or cell.peaks.size < 1e-4 * cell.brightness
+
+
+def _by_chance(cell: _Cell, width: int) -> float:
+    """How many peaks of this size a denoiser would make of noise; NaN if the camera's noise is unknown."""
+    # It lets the tallest peaks of noise through as spikes, and shrinks the lower of them.
+    before = np.interp(_over_noise(cell, width), (1.3, 2.2, 3.5, 10), (2.3, 2.7, 3.1, 9.5))
+    return 0 if cell.raw else len(cell.brief) * special.ndtr(-before)
 
 
 def _fits_in(cell: _Cell, convincing: bool, typical: np.ndarray, polarity: int, width: int) -> bool:
@@ -262,7 +265,8 @@ def _fits_in(cell: _Cell, convincing: bool, typical: np.ndarray, polarity: int, 
     if convincing:
         return relative > (0.06 if _over_noise(cell, width) > 3 else 0.15 if peaks.alike else 0.3)
     # A denoiser shrinks weak spikes by varying amounts, so they no longer form a group.
-    return relative > 0.4 and _lopsided(cell)
+    many = not cell.raw and len(peaks.frames) > max(1.5 * FEW, 3 * _by_chance(cell, width))
+    return relative > (0.25 if many and cell.camera_noise else 0.4) and _lopsided(cell)
 
 
 def _sizes(peaks: Peaks, brightness: float) -> np.ndarray:
