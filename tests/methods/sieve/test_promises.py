@@ -258,7 +258,7 @@ def test_travelling_waves_are_denoised_less_and_not_distorted(stage, depth, leas
 
 def test_nothing_is_smoothed_across_trials(stage):
     scene = stage(frames=1200, side=48)
-    region, ramps = scene.disc(24, 24, 8), np.arange(1200) % 200 / 100.0
+    region, ramps = scene.disc(24, 24, 8), np.arange(1200) % 200 / 150.0
     scene.add(region, ramps, brighter=0.6)
     noisy, clean = scene.expose()
 
@@ -266,7 +266,8 @@ def test_nothing_is_smoothed_across_trials(stage):
         trace = movie[:, region].mean(1)
         return (trace[199:-1:200] - trace[200::200]).mean()
 
-    assert step(denoise(noisy, trials=200)) > max(0.7 * step(clean), 1.3 * step(denoise(noisy)))
+    assert step(denoise(noisy)) < 0.5 * step(clean)
+    assert step(denoise(noisy, trials=200)) > 0.7 * step(clean)
 
 
 def test_trials_of_any_length_work(stage):

@@ -1,4 +1,4 @@
-"""Matrix problems. The small ones are solved on the processor, in double precision, which not every GPU has."""
+"""Matrix problems. The small ones are solved on the processor: most need double precision, which not every GPU has."""
 
 import math
 
